@@ -20,6 +20,7 @@ lint: $(VENV) $(NODE_MODULES)
 
 test-python: $(VENV)
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
+	scripts/install-servers.sh
 	$(BIN)/pytest -q --ignore tests/gpu
 
 test-editor: $(VENV) vsix editor

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from rigs.lsp import Client
+from rigs.targets import HERE, Slurm, Sshd, bare_python
 from rooflens.analysis.results import Report
 from rooflens.service.bench import Service
 from rooflens.service.project import Options
@@ -38,7 +40,8 @@ class Bench:
 
     def __init__(self, loop, service, folder):
         self.loop, self.service, self.folder = loop, service, folder
-        self.printed = ""
+        self.printed, self.stages = "", []
+        self.target, self.include = HERE, ()
 
     def report(self, text, path="k.py", timeout=120, device="cpu", **selection):
         file = self.folder / path
@@ -47,7 +50,9 @@ class Bench:
             file.write_text(text)
         report = Report()
         chosen = Selection(file, text, self.folder, self.folder, **selection)
-        self.loop.run_until_complete(self.service.bench(chosen, Options(sys.executable, device, timeout), report, self))
+        self.loop.run_until_complete(
+            self.service.bench([(chosen, Options(self.target, device, timeout, include=self.include))], report, self)
+        )
         return report
 
     def all(self, text, **options):
@@ -58,7 +63,7 @@ class Bench:
         return result
 
     def progress(self, message, fraction):
-        pass
+        self.stages.append(message)
 
     def output(self, text):
         self.printed += text
@@ -66,13 +71,37 @@ class Bench:
     def result(self, result):
         pass
 
-    def kernel(self, runs):
+    def kernel(self, runs, options):
         self.sources = runs[-1].snapshot.texts
 
 
 @pytest.fixture
 def bench(_warm_service, tmp_path):
     return Bench(*_warm_service, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def remote_python(tmp_path_factory):
+    return bare_python(tmp_path_factory.mktemp("remote"))
+
+
+@pytest.fixture(scope="session")
+def sshd(tmp_path_factory):
+    with contextlib.closing(Sshd(tmp_path_factory.mktemp("sshd"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def slurm(tmp_path_factory):
+    with contextlib.closing(Slurm(tmp_path_factory.mktemp("slurm"))) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A store and settings of this test's own."""
+    monkeypatch.setenv("ROOFLENS_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import torch
 
 from rigs.kernels import kernel
 from rigs.lsp import PATIENCE, wait_for
+from rigs.targets import HERE
 from rooflens.errors import CannotRun
 from rooflens.present.trace import traces
 from rooflens.profilers import live
@@ -34,7 +35,7 @@ def trace(_warm_service, tmp_path):
     def run(expression, cache="off", timeout=240, options=(), **shapes):
         answer = Traces()
         request = Request(expression, shapes, **{"warmup": 1, "runs": 3, "cache": cache, **dict(options)})
-        runner = Runner(service.pool, Options(sys.executable, "cpu", timeout))
+        runner = Runner(service.pool, Options(HERE, "cpu", timeout))
         loop.run_until_complete(Tracer(answer, request, runner, service.roofs).expression(tmp_path))
         return answer
 

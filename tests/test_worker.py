@@ -1,15 +1,17 @@
 """Loading users' code as they mean it, and surviving whatever it does."""
 
 import asyncio
-import sys
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from rigs.bare_worker import BareWorker
 from rigs.kernels import HEADER_LINES, QUICK, kernel, source
-from rigs.lsp import wait_for
+from rigs.lsp import is_running, wait_for
+from rigs.targets import HERE
 from rooflens.errors import CannotRun
+from rooflens.targets.connection import Order
 from rooflens.targets.pool import Pool
 from rooflens.worker import protocol
 
@@ -18,10 +20,6 @@ GOOD = f"@rooflens.benchmark(args=lambda: (randn(9),), ref=torch.neg, {QUICK})\n
 
 def bad_then_good(statement):
     return source(f"@rooflens.benchmark(args=lambda: (randn(9),))\ndef bad(x):\n    {statement}\n{GOOD}")
-
-
-def is_running(pid):
-    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize(
@@ -189,16 +187,17 @@ def test_spare_processes_serve_where_forking_is_unsafe_and_idle_workers_expire(m
     monkeypatch.setenv("ROOFLENS_NO_FORK", "1")
 
     async def scenario():
-        pool, before = Pool(idle_seconds=0.5), set(psutil.Process().children())
+        pool, target = Pool(), replace(HERE, idle=0.5)
+        before = set(psutil.Process().children())
         for _ in range(2):
-            transcript = await pool.run(sys.executable, protocol.Describe("cpu"), 60, lambda _: None)
+            transcript = await pool.run(target, Order(protocol.Describe("cpu"), 60, lambda _: None))
             assert transcript.last(protocol.Described).device.kind == "cpu"
         (worker,) = set(psutil.Process().children()) - before
         await asyncio.sleep(0.2)
         (spare,) = worker.children()
         assert "job.main" in " ".join(spare.cmdline())
         await asyncio.to_thread(wait_for, lambda: not is_running(worker.pid) and not is_running(spare.pid), 10)
-        assert not pool.is_warm(sys.executable)
+        assert not pool.is_warm(target)
         await asyncio.sleep(0.2)  # for its pipes to close
 
     asyncio.run(scenario())

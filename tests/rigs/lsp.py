@@ -9,6 +9,8 @@ import threading
 import time
 from concurrent.futures import Future
 
+import psutil
+
 VSCODE_LIKE = {
     "textDocument": {"codeLens": {}, "inlayHint": {}},
     "workspace": {
@@ -29,11 +31,19 @@ def wait_for(condition, seconds=PATIENCE):
     return value
 
 
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 class Client:
     def __init__(self, *folders, capabilities=VSCODE_LIKE, settings=None, **initialize):
         self.settings = settings or (lambda uri: {})
         self.notifications = []
         self.diagnostics = {}
+        self.choose = lambda question: None
         self._ids = itertools.count(1)
         self._pending = {}
         self._writing = threading.Lock()
@@ -94,6 +104,12 @@ class Client:
     def execute(self, command, *arguments):
         return self.start("workspace/executeCommand", {"command": command, "arguments": list(arguments)})
 
+    def answer(self, command, **arguments):
+        return self.execute(f"rooflens.{command}", arguments).result(PATIENCE)
+
+    def progress(self):
+        return [each["value"].get("message") or "" for each in self.received("$/progress")]
+
     def click(self, path, nth=0):
         """Starts the nth "Benchmark this kernel", and returns the future of its answer."""
         commands = [lens["command"] for lens in self.lenses(path)]
@@ -140,7 +156,13 @@ class Client:
             self.diagnostics[params["uri"]] = params["diagnostics"]
         if "id" in message and not self.process.stdin.closed:
             asked = params["items"] if method == "workspace/configuration" else None
-            self._send({"id": message["id"], "result": asked and [self.settings(i["scopeUri"]) for i in asked]})
+            result = asked and [self.settings(item["scopeUri"]) for item in asked]
+            self._send(
+                {
+                    "id": message["id"],
+                    "result": self.choose(params) if method == "window/showMessageRequest" else result,
+                }
+            )
 
 
 def line_range(first, last):

@@ -10,6 +10,7 @@ SCHEMA = 1
 
 @dataclass(kw_only=True)
 class Answer:
+    target: str | None = None
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
 

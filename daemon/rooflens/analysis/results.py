@@ -136,6 +136,7 @@ class Result:
     measured_at: str | None = None
     commit: str | None = None
     modified: bool | None = None  # its source differs from that commit's
+    target: str = "local"
 
     @property
     def is_slower(self) -> bool:

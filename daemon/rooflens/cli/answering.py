@@ -1,4 +1,4 @@
-"""Runs a command that has one answer, and prints it as text or JSON."""
+"""Runs a command that has one answer for each target, and prints it as text or JSON."""
 
 from __future__ import annotations
 
@@ -6,20 +6,26 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
 
 from rooflens.analysis.answers import Answer
-from rooflens.errors import CannotRun
+from rooflens.cli.consent import ask_in_terminal
+from rooflens.errors import CannotRun, explain_invalid
 from rooflens.present import text
-from rooflens.service.project import Choices, Options, explain_invalid, resolve_options
+from rooflens.present.targets import side_by_side
+from rooflens.service.fanout import Work, combined, on_each
+from rooflens.service.project import Choices, Options, resolve_options
 from rooflens.service.runner import Runner
 from rooflens.store import database
 from rooflens.targets.pool import Pool
+from rooflens.targets.startup import IN_THE_QUEUE
+from rooflens.targets.target import LOCAL
 from rooflens.worker import protocol
 
 _Answer = TypeVar("_Answer", bound=Answer)
@@ -31,49 +37,60 @@ class Flags:
     as_json: bool
     python: str | None
     choices: Mapping[str, object]
+    trusted: list[str] = field(default_factory=list)  # host keys' fingerprints
 
-    def options(self, near: Path) -> Options:
+    def options(self, near: Path) -> list[Options]:
         """`near` is a file in the project whose settings apply."""
         try:
             choices = Choices.model_validate(self.choices)
         except ValidationError as error:
             raise CannotRun(f"Correct --{explain_invalid(error)}.") from error
         python = os.path.abspath(self.python) if self.python and self.python.startswith(".") else self.python
-        return resolve_options(near, python, choices)
+        return [
+            replace(each, target=replace(each.target, python=python)) if python and each.target.name != LOCAL else each
+            for each in resolve_options(near, python, choices)
+        ]
 
 
 def answer_with(
-    answer: _Answer,
-    work: Callable[[Runner], Awaitable[None]],
+    kind: Callable[[], _Answer],
+    work: Work[_Answer],
     show: Callable[[_Answer], str],
     flags: Flags,
     near: Path | None = None,
 ) -> int:
-    async def run() -> None:
-        runner = Runner(Pool(), flags.options(near or Path.cwd() / "any.py"), _show_progress)
-        try:
-            await work(runner)
-        finally:
-            _show_progress(protocol.Stage(""))
-            await runner.pool.close()
+    answers = [kind()]
 
+    async def run() -> None:
+        pool, options = Pool(partial(ask_in_terminal, flags.trusted)), flags.options(near or Path.cwd() / "any.py")
+        answers[:] = [kind() for _ in options]
+        try:
+            await on_each(answers, [Runner(pool, each, partial(_show, each.target.label)) for each in options], work)
+        finally:
+            _show("", protocol.Stage(""))
+            await pool.close()
+
+    failure = None
     try:
         asyncio.run(run())
     except CannotRun as error:
-        answer.error = str(error)
+        failure = str(error)
     except KeyboardInterrupt:
-        answer.error = "The run was cancelled."
+        failure = "The run was cancelled."
+    for each in answers:
+        each.error = failure or each.error
+    answer = combined(answers)
     answer.warnings += database.take_notices()
-    return deliver(answer, show, flags.as_json)
+    return _deliver(answer, show, flags.as_json)
 
 
-def deliver(answer: _Answer, show: Callable[[_Answer], str], as_json: bool) -> int:
-    if as_json:
-        print(json.dumps(answer.to_json(), allow_nan=False))
-    elif not answer.error:
-        sys.stdout.write(show(answer))
-    complain(answer.warnings, answer.error)
-    return answer.exit_status
+def answer_here(answer: _Answer, work: Callable[[_Answer], None], show: Callable[[_Answer], str], as_json: bool) -> int:
+    """For a command that needs no worker."""
+    try:
+        work(answer)
+    except CannotRun as error:
+        answer.error = str(error)
+    return _deliver(answer, show, as_json)
 
 
 def complain(warnings: list[str], error: str | None) -> None:
@@ -84,9 +101,17 @@ def complain(warnings: list[str], error: str | None) -> None:
             print(f"\x1b[{colour}m{line}\x1b[0m" if coloured else line, file=sys.stderr)
 
 
-def _show_progress(event: protocol.Event) -> None:
+def _deliver(answer: Answer, show: Callable[[_Answer], str], as_json: bool) -> int:
+    sys.stdout.write(json.dumps(answer.to_json(), allow_nan=False) + "\n" if as_json else side_by_side(answer, show))
+    complain(answer.warnings, answer.error)
+    return answer.exit_status
+
+
+def _show(label: str, event: protocol.Event) -> None:
     clear = _CLEAR_LINE if sys.stderr.isatty() else ""
     if isinstance(event, protocol.Output):
-        print(clear + text.lines(event.text.removesuffix("\n").split("\n")), file=sys.stderr)
+        print(clear + text.lines(label + line for line in event.text.removesuffix("\n").split("\n")), file=sys.stderr)
     elif isinstance(event, protocol.Stage) and clear:
-        print(clear + text.one_line(event.name, 70), end="", file=sys.stderr, flush=True)
+        print(clear + text.one_line(label + event.name, 79), end="", file=sys.stderr, flush=True)
+    elif isinstance(event, protocol.Stage) and event.name.startswith(IN_THE_QUEUE):  # or a log shows only a long gap
+        print(text.one_line(label + event.name), file=sys.stderr)

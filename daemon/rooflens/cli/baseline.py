@@ -14,13 +14,13 @@ from rooflens.present.standings import print_outcome
 from rooflens.service.baselines import Action, Outcome, act
 
 
-def run(action: Action, paths: list[str], number: int | None, as_json: bool) -> int:
+def run(action: Action, paths: list[str], number: int | None, targets: list[str], as_json: bool) -> int:
     try:
         if not paths and action in ("accept", "pin", "clear"):
             raise CannotRun(f"Say what to {action}: FILE::NAME, a file, or . for every kernel under this folder.")
         if number is not None and action not in ("accept", "pin"):
             raise CannotRun("--run goes with `baseline pin` or `baseline accept`.")
-        outcome = act(action, list(map(split_path, paths)) or [(Path.cwd(), None)], number)
+        outcome = act(action, list(map(split_path, paths)) or [(Path.cwd(), None)], number, targets)
     except CannotRun as error:
         outcome = Outcome(error=str(error))
     if as_json:

@@ -13,18 +13,21 @@ from rich.text import Text
 
 from rooflens.analysis.results import Report, Result
 from rooflens.cli.answering import Flags
+from rooflens.cli.consent import ask_in_terminal
 from rooflens.cli.outputs import Outputs
 from rooflens.cli.paths import split_path
 from rooflens.cli.sweeps import parse_sweeps
 from rooflens.errors import CannotRun
 from rooflens.present import columns, text
 from rooflens.present.headline import verdict
-from rooflens.service.bench import Service
+from rooflens.service.bench import Plan, Service
 from rooflens.service.files import files_with_kernels, read_source
 from rooflens.service.project import Options, project_root
 from rooflens.service.saved import read_saved
 from rooflens.service.selection import Selection
 from rooflens.store.runs import Run
+from rooflens.targets.link import UnknownHost
+from rooflens.targets.startup import IN_THE_QUEUE
 
 _HOW_TO_MARK = "Put @rooflens.benchmark(args=...) on a function."
 
@@ -52,7 +55,7 @@ class BenchCommand:
         self.outputs.deliver(report)
         return report.exit_status
 
-    def _plan(self) -> list[tuple[Selection, Options]]:
+    def _plan(self) -> Plan:
         """Everything that can be found wrong is, before anything runs."""
         if self.against is not None and self.compare:
             raise CannotRun("--against and --compare each name a baseline. Give one of them.")
@@ -66,7 +69,7 @@ class BenchCommand:
                 raise CannotRun(f"{path} has no kernels. {_HOW_TO_MARK}")
             root = project_root(path, cwd)
             selection = Selection(path, source, root, cwd, name=name, sweep=sweep, against=self.against, saved=saved)
-            plan.append((selection, self.flags.options(path)))
+            plan += [(selection, options) for options in self.flags.options(path)]
         return plan
 
 
@@ -80,11 +83,10 @@ def _expand(given: str) -> list[tuple[Path, str | None]]:
     return [(file.resolve(), None) for file in files]
 
 
-async def _bench(plan: list[tuple[Selection, Options]], report: Report, progress: _Progress) -> None:
-    service, swept = Service(), set()
+async def _bench(plan: Plan, report: Report, progress: _Progress) -> None:
+    service = Service(progress.ask)
     try:
-        for selection, options in plan:
-            swept |= await service.bench(selection, options, report, progress)
+        swept = await service.bench(plan, report, progress)
     finally:
         await service.pool.close()
     if not report.results:
@@ -101,8 +103,18 @@ class _Progress:
     def __init__(self, live: Live) -> None:
         self._live = live
 
+    async def ask(self, host: UnknownHost) -> bool:
+        self._live.stop()
+        try:
+            return await ask_in_terminal((), host)
+        finally:
+            self._live.start()
+
     def progress(self, message: str, fraction: float) -> None:
-        self._live.update(Text(text.one_line(message), "dim"), refresh=True)
+        line = Text(text.one_line(message), "dim")
+        self._live.update(line, refresh=True)
+        if IN_THE_QUEUE in message and not self._live.console.is_terminal:  # or a log shows only a long gap
+            self._live.console.print(line, soft_wrap=True)
 
     def output(self, printed: str) -> None:
         self._live.console.print(Text.from_ansi(printed.removesuffix("\n")), soft_wrap=True)
@@ -111,5 +123,5 @@ class _Progress:
         if not self._live.console.is_terminal:  # a log gets a line for each result instead
             self._live.console.print(Text(f"{columns.title(result)}: {verdict(result)}"), soft_wrap=True)
 
-    def kernel(self, runs: list[Run]) -> None:
+    def kernel(self, runs: list[Run], options: Options) -> None:
         """The table waits for the end."""

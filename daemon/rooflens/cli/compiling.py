@@ -15,15 +15,15 @@ from rooflens.service.selection import Selection
 
 
 def run(given: str, block: int | None, nvcc_flags: list[str], flags: Flags) -> int:
-    answer, cwd = Compilation(), Path.cwd()
+    cwd = Path.cwd()
 
-    async def work(runner: Runner) -> None:
+    async def work(answer: Compilation, runner: Runner) -> None:
         path, name = split_path(given)
         selection = Selection(path, read_source(path), project_root(path, cwd), cwd, name=name)
         arch = await required_architecture(runner)
         await compile_file(answer, selection, arch, block, _from_here(nvcc_flags), runner)
 
-    return answer_with(answer, work, compilation, flags, Path(given).absolute())
+    return answer_with(Compilation, work, compilation, flags, Path(given).absolute())
 
 
 def _from_here(flags: list[str]) -> list[str]:

@@ -9,20 +9,17 @@ from typing import Annotated
 import typer
 
 import rooflens
+from rooflens.cli import targets
+from rooflens.cli.options import Device, Json, Python, Targets, Timeout
 
 app = typer.Typer(
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(targets.app, name="targets")
 
-_Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of text.")]
-_Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps. By default, the best present.")]
-_Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", help="For each job. By default, 300.")]
-_Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter to run kernels in.")]
-_Target = Annotated[str | None, typer.Option(metavar="NAME", help="Where to run. Only 'local' exists.")]
 _Arch = Annotated[str | None, typer.Option(metavar="NAME", help="Such as sm_90 or H100. By default, the GPU's.")]
 _Block = Annotated[int | None, typer.Option(metavar="THREADS", help="The threads in a block.")]
 
@@ -53,7 +50,7 @@ def serve(
 @app.command()
 def bench(
     paths: Annotated[list[str], typer.Argument(metavar="PATH[::NAME]", help="Files, folders or single kernels.")],
-    as_json: _Json = False,
+    as_json: Json = False,
     against: Annotated[str | None, typer.Option(metavar="GITREF", help="Run in turns with that version.")] = None,
     compare: Annotated[Path | None, typer.Option(metavar="FILE", help="Compare with saved results.")] = None,
     threshold: Annotated[
@@ -68,10 +65,10 @@ def bench(
         list[str] | None,
         typer.Option(metavar="KEY=A,B", help="Replace a sweep's values, as in n=4K,64M. Repeatable."),
     ] = None,
-    device: _Device = None,
-    timeout: _Timeout = None,
-    python: _Python = None,
-    target: _Target = None,
+    device: Device = None,
+    timeout: Timeout = None,
+    python: Python = None,
+    target: Targets = None,
 ) -> None:
     """Check and time decorated kernels, and compare them with their baselines.
 
@@ -101,7 +98,8 @@ def baseline(
         list[str] | None, typer.Argument(metavar="[PATH[::NAME]]", help="For show and share, this folder by default.")
     ] = None,
     run: Annotated[int | None, typer.Option(metavar="NUMBER", help="A run that `show` lists, to pin.")] = None,
-    as_json: _Json = False,
+    as_json: Json = False,
+    target: Targets = None,
 ) -> None:
     """See or choose what kernels are compared with. Runs nothing.
 
@@ -114,7 +112,7 @@ def baseline(
     """
     from rooflens.cli import baseline
 
-    raise typer.Exit(baseline.run(action.value, paths or [], run, as_json))
+    raise typer.Exit(baseline.run(action.value, paths or [], run, target or [], as_json))
 
 
 @app.command()
@@ -138,11 +136,11 @@ def trace(
     refresh: Annotated[bool, typer.Option("--refresh", help="Trace again, and replace what is cached.")] = False,
     share: Annotated[bool, typer.Option("--share", help="Also write it into .rooflens/traces, for the team.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Add the profiler's own table.")] = False,
-    as_json: _Json = False,
-    device: _Device = None,
-    timeout: _Timeout = None,
-    python: _Python = None,
-    target: _Target = None,
+    as_json: Json = False,
+    device: Device = None,
+    timeout: Timeout = None,
+    python: Python = None,
+    target: Targets = None,
 ) -> None:
     """Show which kernels PyTorch runs for an expression, from which library, and how near the roof.
 
@@ -167,7 +165,7 @@ class _Reading(str, Enum):
 
 
 @app.command()
-def profile(action: _Reading, file: Path, as_json: _Json = False) -> None:
+def profile(action: _Reading, file: Path, as_json: Json = False) -> None:
     """List the kernels in a trace that torch.profiler saved, gzipped or not. Needs no GPU."""
     from rooflens.cli import profile
 
@@ -190,11 +188,11 @@ def hardware(
     regs: Annotated[int | None, typer.Option(metavar="COUNT", help="The registers of a thread.")] = None,
     smem: Annotated[str, typer.Option(metavar="BYTES", help="The shared memory of a block, such as 48K.")] = "0",
     fresh: Annotated[bool, typer.Option("--fresh", help="With measure: forget the earlier ceilings.")] = False,
-    as_json: _Json = False,
-    device: _Device = None,
-    timeout: _Timeout = None,
-    python: _Python = None,
-    target: _Target = None,
+    as_json: Json = False,
+    device: Device = None,
+    timeout: Timeout = None,
+    python: Python = None,
+    target: Targets = None,
 ) -> None:
     """Describe the hardware.
 
@@ -223,11 +221,11 @@ def compile_(
     nvcc_flags: Annotated[list[str] | None, typer.Argument(metavar="[-- NVCC FLAGS]")] = None,
     arch: _Arch = None,
     block: _Block = None,
-    as_json: _Json = False,
-    device: _Device = None,
-    timeout: _Timeout = None,
-    python: _Python = None,
-    target: _Target = None,
+    as_json: Json = False,
+    device: Device = None,
+    timeout: Timeout = None,
+    python: Python = None,
+    target: Targets = None,
 ) -> None:
     """Show kernels' registers, spills, shared memory and occupancy. Needs no GPU.
 
@@ -245,7 +243,7 @@ def _failure(message: str) -> dict[str, object]:
     from rooflens.analysis.results import Report
     from rooflens.service.trace import Traces
 
-    kinds: dict[str, type[Answer]] = {"trace": Traces, "hardware": Answer, "compile": Answer, "profile": Answer}
+    kinds = {**dict.fromkeys(("hardware", "compile", "profile", "targets"), Answer), "trace": Traces}
     return kinds.get(sys.argv[1], Report)(error=message).to_json()
 
 

@@ -18,12 +18,12 @@ from rooflens.worker.protocol import Bench
 
 
 def run(request: Request, shapes: list[str], dtypes: list[str], flags: Flags) -> int:
-    answer, cwd = Traces(), Path.cwd()
+    cwd = Path.cwd()
     is_file = bool(re.search(r"\.py(::|$)", request.expression)) and (
         os.path.exists(request.expression.partition("::")[0]) or not shapes
     )
 
-    async def work(runner: Runner) -> None:
+    async def work(answer: Traces, runner: Runner) -> None:
         request.shapes = _by_name("-s", shapes, "A=4096,4096")
         request.dtypes = _by_name("-d", [each for each in dtypes if "=" in each], "idx=int64")
         request.dtype, *others = dict.fromkeys(each for each in dtypes if "=" not in each) or [None]
@@ -37,7 +37,7 @@ def run(request: Request, shapes: list[str], dtypes: list[str], flags: Flags) ->
         )
 
     near = Path(request.expression.partition("::")[0]).absolute() if is_file else None
-    return answer_with(answer, work, traces, flags, near)
+    return answer_with(Traces, work, traces, flags, near)
 
 
 def _source(given: str, cwd: Path) -> Bench:

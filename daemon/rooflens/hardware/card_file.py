@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -11,14 +10,9 @@ from typing import Any, get_args
 from rooflens.analysis.peaks import Rate
 from rooflens.errors import CannotRun
 from rooflens.hardware.names import name_key
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from rooflens.toml_files import read_toml
 
 FORMAT = 1
-LARGEST_KB = 256
 RATES: tuple[Rate, ...] = get_args(Rate)
 FIGURES: tuple[str, ...] = ("gbps", *RATES)
 
@@ -40,12 +34,7 @@ class _Mistake(Exception):
 
 def read_entries(path: Path) -> dict[str, Entry]:
     """By card name. A missing file has none."""
-    document = _read_toml(path)
-    version = document.get("format", FORMAT)
-    if type(version) is not int or version < 1:
-        raise CannotRun(f"The format in {path} is not a version number. Write format = {FORMAT}, or leave it out.")
-    if version > FORMAT:
-        raise CannotRun(f"{path} has a newer format than {FORMAT}, which this version reads. Upgrade Rooflens.")
+    document = read_toml(path, "cards", _LAYOUT, FORMAT)
     for key in document:
         if key not in ("format", "cards"):
             raise CannotRun(f"{path} has the unknown key {key!r}.{_suggestion(key, ('format', 'cards'))} {_LAYOUT}")
@@ -59,29 +48,6 @@ def read_entries(path: Path) -> dict[str, Entry]:
         except _Mistake as mistake:
             raise CannotRun(f"Correct the card {name!r} in {path}: {mistake}") from None
     return entries
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if not path.exists():
-            return {}
-        if not path.is_file():
-            raise CannotRun(f"{path} is not a file. Move it away, or put a file of cards in its place.")
-        with path.open("rb") as file:
-            data = file.read((LARGEST_KB << 10) + 1)
-    except OSError as error:
-        raise CannotRun(f"{path} cannot be read: {error.strerror}. Make it readable, or remove it.") from error
-    if len(data) > LARGEST_KB << 10:
-        raise CannotRun(f"{path} is over the limit of {LARGEST_KB} KB. Keep only the cards that you use.")
-    try:
-        # Text pasted from a web page has no-break spaces, and an error about one would point at nothing visible.
-        return tomllib.loads(data.decode("utf-8-sig").replace("\u00a0", " "))
-    except UnicodeError as error:
-        raise CannotRun(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except RecursionError as error:
-        raise CannotRun(f"{path} nests too deeply. {_LAYOUT}") from error
-    except ValueError as error:
-        raise CannotRun(f"{path} is not TOML: {error}. Correct it and run again.") from error
 
 
 def _checked_card(name: str, table: dict[str, Any]) -> Entry:

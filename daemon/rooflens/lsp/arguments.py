@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rooflens.discovery.records import Kernel
-from rooflens.errors import CannotRun
+from rooflens.errors import CannotRun, explain_invalid
 from rooflens.lsp.board import Board
 from rooflens.lsp.documents import Document, path_of
 from rooflens.service.baselines import Action
 from rooflens.service.files import read_source
-from rooflens.service.project import Choices, explain_invalid
+from rooflens.service.project import Choices
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

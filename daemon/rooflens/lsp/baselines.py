@@ -31,7 +31,7 @@ class BaselineCommands:
             document = document_of(self._board, arguments)
             kernel = kernel_of(document, arguments)
             chosen = [(document.path, kernel.id if kernel else None)]
-            outcome = await asyncio.to_thread(baselines.act, arguments.action, chosen)
+            outcome = await asyncio.to_thread(baselines.act, arguments.action, chosen, None, arguments.target or ())
             await self._restorer.reload(document.path)
             if not outcome.error and arguments.action not in ("show", "accept"):  # the warning's going says enough
                 self._editor.tell(done(arguments.action, outcome))

@@ -19,6 +19,7 @@ from rooflens.service.files import read_source
 from rooflens.service.project import Choices, Options, Place
 from rooflens.service.shared import Shared, Team
 from rooflens.store.runs import Run
+from rooflens.targets.target import LOCAL
 from rooflens.worker.protocol import Environment, Location
 from rooflens.worker.source_text import stamp
 
@@ -30,6 +31,10 @@ class Entry:
     options: Options | None = None
     choices: Choices | None = None
     options_changed: bool = False
+
+    @property
+    def target(self) -> str:
+        return self.runs[0].point.target
 
     @cached_property
     def results(self) -> list[Result]:
@@ -60,8 +65,8 @@ class Entry:
 class Board:
     def __init__(self) -> None:
         self.documents: dict[Path, Document] = {}
-        self.entries: dict[Path, dict[str, Entry]] = {}
-        self.places: dict[Path, Place] = {}  # where a click would run each file
+        self.entries: dict[Path, dict[tuple[str, str], Entry]] = {}  # by kernel and target
+        self.places: dict[Path, list[Place]] = {}  # where a click would run each file
         self.environments: dict[Place, Environment] = {}
         self.compilations: dict[Path, tuple[Compilation, str]] = {}  # each with its time
         self._teams: dict[Path, Team] = {}
@@ -76,7 +81,21 @@ class Board:
         self.compilations[path] = compilation, datetime.now(timezone.utc).isoformat()
 
     def entry(self, document: Document, kernel: Kernel) -> Entry | None:
-        return self.entries.get(document.path, {}).get(kernel.id)
+        """The latest, on whichever target."""
+        return max(self.on_all_targets(document, kernel), key=_order, default=None)
+
+    def on_all_targets(self, document: Document, kernel: Kernel) -> list[Entry]:
+        return [entry for key, entry in self.entries.get(document.path, {}).items() if key[0] == kernel.id]
+
+    def chosen_targets(self, document: Document) -> list[str]:
+        return [target.name for target, _ in self.places.get(document.path, ())] or [LOCAL]
+
+    def shown(self, document: Document, kernel: Kernel) -> list[Entry]:
+        """Those of the targets that a click would run on, and the latest, with any that ran beside it."""
+        latest, chosen = self.entry(document, kernel), self.chosen_targets(document)
+        beside = (latest and latest.choices and latest.choices.target) or []
+        every = sorted(self.on_all_targets(document, kernel), key=lambda entry: entry.target)
+        return [entry for entry in every if entry is latest or entry.target in (*chosen, *beside)]
 
     def shared(self, document: Document, kernel: Kernel) -> list[Shared]:
         team = self._teams.get(document.path)
@@ -84,16 +103,16 @@ class Board:
 
     def post(self, entry: Entry) -> None:
         first = entry.runs[0]
-        self.entries.setdefault(Path(first.point.path), {})[first.point.kernel] = entry
+        self.entries.setdefault(Path(first.point.path), {})[first.point.kernel, entry.target] = entry
         if entry.options and first.result.environment and not first.record.startup_env:
             self.environments[entry.options.place] = first.result.environment
 
     def restore(self, path: Path, latest: list[Run], team: Team) -> bool:
         """Returns whether anything is new."""
         changed, self._teams[path] = team != self._teams.get(path, Team()), team
-        for kernel in dict.fromkeys(run.point.kernel for run in latest):
-            stored = Entry([run for run in latest if run.point.kernel == kernel])
-            shown = self.entries.get(path, {}).get(kernel)
+        for key in dict.fromkeys((run.point.kernel, run.point.target) for run in latest):
+            stored = Entry([run for run in latest if (run.point.kernel, run.point.target) == key])
+            shown = self.entries.get(path, {}).get(key)
             if shown is None or (stored.results != shown.results and _order(stored) >= _order(shown)):
                 self.post(replace(shown, runs=stored.runs) if shown and _order(stored) == _order(shown) else stored)
                 changed = True
@@ -129,7 +148,8 @@ class Board:
     def _move_since(self, document: Document, entry: Entry) -> str | None:
         if entry.options_changed:
             return "the interpreter or device"
-        place = entry.options.place if entry.options else self.places.get(document.path)
+        chosen = (place for place in self.places.get(document.path, ()) if place[0].name == entry.target)
+        place = entry.options.place if entry.options else next(chosen, None)
         run, now = entry.runs[0], self.environments.get(place) if place else None
         then = run.result.environment
         return environment_change(then, now, run.record.startup_env) if then and now else None

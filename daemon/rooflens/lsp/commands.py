@@ -40,7 +40,7 @@ class _Job:
 
 class Commands:
     def __init__(
-        self, editor: Editor, board: Board, service: Service, errands: Errands, changed: Callable[[], None]
+        self, editor: Editor, board: Board, service: Service, errands: Errands, changed: Callable[[Document], None]
     ) -> None:
         self._errands = errands
         self._editor = editor
@@ -82,7 +82,7 @@ class Commands:
             self._editor.tell(str(error), types.MessageType.Error)
         finally:
             self._jobs = [other for other in self._jobs if other is not job]
-            self._changed()
+            self._changed(document)
         for warning in job.report.warnings:
             if warning not in self._warned:  # the same store or file would be complained of at every click
                 self._warned.add(warning)
@@ -109,7 +109,7 @@ class Commands:
         for entry in list(self._board.entries.get(path, {}).values()):
             with contextlib.suppress(CannotRun):  # the status says what is wrong with the settings
                 if entry.options and entry.choices:
-                    now = await self._editor.options(uri, path, entry.choices)
+                    (now,) = await self._editor.options(uri, path, Choices(target=[entry.target]), entry.choices)
                     entry.options_changed = entry.options.place != now.place
 
     async def _run(self, job: _Job, arguments: Arguments, buffers: dict[str, str]) -> None:
@@ -120,8 +120,8 @@ class Commands:
         selection.against = arguments.against
         assert job.task
         async with editor.progress("Rooflens", job.task.cancel) as progress:
-            recorder = _Recorder(editor, self._board, options, arguments, progress)
-            await self._service.bench(selection, options, job.report, recorder)
+            recorder = _Recorder(editor, self._board, arguments, progress)
+            await self._service.bench([(selection, each) for each in options], job.report, recorder)
         if editor.settings_version != settings_version:
             await self.check_options(document.uri, document.path)
         if not job.report.results:
@@ -134,13 +134,10 @@ class Commands:
 
 
 class _Recorder:
-    def __init__(
-        self, editor: Editor, board: Board, options: Options, choices: Choices, progress: Callable[[str, float], None]
-    ) -> None:
+    def __init__(self, editor: Editor, board: Board, choices: Choices, progress: Callable[[str, float], None]) -> None:
         self.entries: list[Entry] = []
         self._editor = editor
         self._board = board
-        self._options = options
         self._choices = choices
         self._progress = progress
 
@@ -153,6 +150,6 @@ class _Recorder:
     def result(self, result: Result) -> None:
         self._editor.log(f"{result.name}: {headline([result])}\n{result.traceback or ''}".strip())
 
-    def kernel(self, runs: list[Run]) -> None:
-        self.entries.append(Entry(runs, self._options, self._choices))
+    def kernel(self, runs: list[Run], options: Options) -> None:
+        self.entries.append(Entry(runs, options, self._choices))
         self._board.post(self.entries[-1])

@@ -29,10 +29,10 @@ def collect(board: Board) -> dict[str, list[types.Diagnostic]]:
             severity = types.DiagnosticSeverity.Error if code == "compile" else types.DiagnosticSeverity.Warning
             found[document.uri].append(_diagnostic(where, message, code, severity))
         for kernel in document.outline.kernels if document.path in board.entries else ():
-            entry = board.entry(document, kernel)
-            for uri, diagnostic in _of_entry(board, document, kernel, entry) if entry else ():
-                if diagnostic not in found[uri]:  # a file that fails to load fails every kernel alike
-                    found[uri].append(diagnostic)
+            for entry in board.shown(document, kernel):
+                for uri, diagnostic in _of_entry(board, document, kernel, entry):
+                    if diagnostic not in found[uri]:  # a file that fails to load fails every kernel alike
+                        found[uri].append(diagnostic)
     return found
 
 
@@ -59,7 +59,8 @@ def _of_entry(board: Board, document: Document, kernel: Kernel, entry: Entry) ->
 
 
 def _at(result: Result) -> str:
-    return f"At {text.parameters(result)}: " if result.params else ""
+    where = (f"at {text.parameters(result)}" * bool(result.params) + text.on(result.target)).strip()
+    return f"{where[0].upper()}{where[1:]}: " if where else ""
 
 
 def _places(

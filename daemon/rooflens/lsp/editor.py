@@ -15,14 +15,17 @@ from pydantic import Field, ValidationError
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from rooflens.errors import CannotRun
+from rooflens.errors import CannotRun, explain_invalid
 from rooflens.lsp.documents import path_of
 from rooflens.present import text
-from rooflens.service.project import Choices, Options, explain_invalid, project_root, resolve_options
+from rooflens.service.project import Choices, Options, project_root, resolve_options
+from rooflens.targets.link import UnknownHost
 from rooflens.waiting import within
 
 STATUS = "rooflens/status"
 ANSWER_SECONDS = 10.0
+CONSENT_SECONDS = 300.0  # other jobs for that host wait meanwhile
+TRUST = "Trust this host"
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +86,7 @@ class Editor:
         except ValidationError as error:
             raise CannotRun(f"Correct the setting rooflens.{explain_invalid(error)}.") from error
 
-    async def options(self, uri: str, path: Path, *choices: Choices) -> Options:
+    async def options(self, uri: str, path: Path, *choices: Choices) -> list[Options]:
         settings = await self.settings(uri)
         python = settings.python
         if python and "/" in python:
@@ -107,13 +110,16 @@ class Editor:
     def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         self._server.window_show_message(types.ShowMessageParams(kind, text.label(message)))
 
-    async def choose(self, question: str, answers: list[str]) -> str | None:
+    async def choose(self, question: str, answers: list[str], seconds: float | None = None) -> str | None:
         if not self.can("window.show_message"):
             return None
         items = list(map(types.MessageActionItem, answers))
-        request = types.ShowMessageRequestParams(types.MessageType.Info, question, items)
-        chosen = await self._ask(self._server.window_show_message_request_async(request), seconds=None)
+        request = types.ShowMessageRequestParams(types.MessageType.Info, text.label(question), items)
+        chosen = await self._ask(self._server.window_show_message_request_async(request), seconds)
         return chosen.title if chosen else None
+
+    async def trusts(self, host: UnknownHost) -> bool:
+        return await self.choose(host.question, [TRUST, "Cancel"], CONSENT_SECONDS) == TRUST
 
     async def show_file(self, path: Path, summary: str = "") -> None:
         if self.can("window.show_document.support"):

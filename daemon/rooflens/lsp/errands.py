@@ -1,12 +1,14 @@
-"""Runs the commands that have one answer, with progress, cancelling and their messages."""
+"""Runs the commands that have one answer for each target, with progress, cancelling and their messages."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from lsprotocol import types
 
@@ -15,6 +17,7 @@ from rooflens.errors import CannotRun
 from rooflens.lsp.arguments import Arguments
 from rooflens.lsp.documents import path_of
 from rooflens.lsp.editor import Editor
+from rooflens.service.fanout import Work, combined, on_each
 from rooflens.service.json_files import write_whole
 from rooflens.service.runner import Runner
 from rooflens.store import database
@@ -22,6 +25,8 @@ from rooflens.targets.pool import Pool
 from rooflens.worker import protocol
 
 KEPT_PAGES = 50
+
+_Answer = TypeVar("_Answer", bound=Answer)
 
 
 class Errands:
@@ -40,28 +45,37 @@ class Errands:
     def cancel(self, uri: str | None = None) -> int:
         return sum(task.cancel() for task, path in self._running.items() if uri is None or path == path_of(uri))
 
-    async def run(self, answer: Answer, arguments: Arguments, work: Callable[[Runner], Awaitable[None]]) -> None:
-        path = self.near(arguments)
-        task = asyncio.create_task(self._run(path, arguments, work))
+    async def run(self, kind: Callable[[], _Answer], arguments: Arguments, work: Work[_Answer]) -> list[_Answer]:
+        path, answers = self.near(arguments), [kind()]
+        task = asyncio.create_task(self._run(path, arguments, kind, answers, work))
         self._running[task] = path
         try:
             await task
         except asyncio.CancelledError:
-            answer.error = "The run was cancelled."
+            for answer in answers:
+                answer.error = "The run was cancelled."
+            return answers
         except CannotRun as error:
-            self.fail(answer, error)
+            answers[0].error = str(error)
         finally:
             del self._running[task]
-        answer.warnings += database.take_notices()
-        for warning in answer.warnings:
+        answers[0].warnings += database.take_notices()
+        whole = combined(answers)
+        for warning in whole.warnings:
             self._editor.tell(warning, types.MessageType.Warning)
+        if whole.error:
+            self._editor.tell(whole.error, types.MessageType.Error)
+        return answers
 
-    def fail(self, answer: Answer, error: CannotRun) -> None:
+    def refuse(self, answer: Answer, error: CannotRun) -> dict[str, Any]:
         answer.error = str(error)
         self._editor.tell(answer.error, types.MessageType.Error)
+        return answer.to_json()
 
     async def show(self, name: str, text: str, summary: str = "") -> None:
         """As a file, which every editor can open. Each answer has its own, so an open one never changes."""
+        if not text:
+            return
         folder = database.database_path().with_name("answers")
         page = folder / f"{name}-{zlib.crc32(text.encode(errors='replace')):08x}.txt"
         try:
@@ -75,15 +89,18 @@ class Errands:
         else:
             await self._editor.show_file(page, summary)
 
-    async def _run(self, path: Path, arguments: Arguments, work: Callable[[Runner], Awaitable[None]]) -> None:
+    async def _run(
+        self, path: Path, arguments: Arguments, kind: Callable[[], _Answer], answers: list[_Answer], work: Work[_Answer]
+    ) -> None:
         options, task = await self._editor.options(path.as_uri(), path, arguments), asyncio.current_task()
+        answers[:] = [kind() for _ in options]
         assert task
         async with self._editor.progress("Rooflens", task.cancel) as progress:
 
-            def listen(event: protocol.Event) -> None:
+            def listen(label: str, event: protocol.Event) -> None:
                 if isinstance(event, protocol.Stage):
-                    progress(event.name, 0.0)
+                    progress(label + event.name, 0.0)
                 elif isinstance(event, protocol.Output):
                     self._editor.log(event.text.rstrip("\n"))
 
-            await work(Runner(self._pool, options, listen))
+            await on_each(answers, [Runner(self._pool, o, partial(listen, o.target.label)) for o in options], work)

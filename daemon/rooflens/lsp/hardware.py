@@ -13,7 +13,9 @@ from rooflens.lsp.editor import Editor
 from rooflens.lsp.errands import Errands
 from rooflens.present.hardware_actions import Question, action_for
 from rooflens.present.resources import headline
+from rooflens.present.targets import side_by_side
 from rooflens.service.compiling import Compilation, compile_file, present_architecture
+from rooflens.service.fanout import combined
 from rooflens.service.roofs import Roofs
 from rooflens.service.runner import Runner
 from rooflens.service.selection import Selection
@@ -36,38 +38,35 @@ class HardwareCommands:
         try:
             question, arguments = parse_as(Question, raw), parse(raw)
         except CannotRun as error:
-            self._errands.fail(failed := Answer(), error)
-            return failed.to_json()
-        answer, work, show = action_for(question, self._roofs)
-        await self._errands.run(answer, arguments, work)
-        if arguments.show and not answer.error:
-            await self._errands.show("hardware", show(answer))
+            return self._errands.refuse(Answer(), error)
+        kind, work, show = action_for(question, self._roofs)
+        answer = combined(await self._errands.run(kind, arguments, work))
+        if arguments.show:
+            await self._errands.show("hardware", side_by_side(answer, show))
         return answer.to_json()
 
     async def compile(self, raw: tuple[Any, ...]) -> dict[str, Any]:
-        answer = Compilation()
         try:
             arguments = parse(raw)
             document = document_of(self._board, arguments)
         except CannotRun as error:
-            self._errands.fail(answer, error)
-            return answer.to_json()
+            return self._errands.refuse(Compilation(), error)
         selection = Selection(document.path, document.text, *self._editor.folders(document.path), self._board.buffers())
 
-        async def work(runner: Runner) -> None:
+        async def work(answer: Compilation, runner: Runner) -> None:
             arch = await self._architecture(arguments, runner)
             await compile_file(answer, selection, arch, arguments.block, [], runner)
             self._last_arch = arch
 
-        await self._errands.run(answer, arguments, work)
-        if not answer.error:
-            self._board.post_compilation(document.path, answer)
+        answers = await self._errands.run(Compilation, arguments, work)
+        if shown := next((answer for answer in answers if not answer.error), None):
+            self._board.post_compilation(document.path, shown)
             self._changed()
-            self._report(answer)
-        return answer.to_json()
+            self._report(shown)
+        return combined(answers).to_json()
 
     async def _architecture(self, arguments: Arguments, runner: Runner) -> str:
-        arch = arguments.arch or runner.options.arch or self._last_arch or await present_architecture(runner)
+        arch = arguments.arch or runner.options.arch or await present_architecture(runner) or self._last_arch
         arch = arch or await self._editor.choose("Compile for which architecture?", OFFERED_ARCHITECTURES)
         if arch is None:
             raise CannotRun(

@@ -30,9 +30,9 @@ class Session:
     def __init__(self, server: LanguageServer) -> None:
         self.editor = Editor(server)
         self.board = Board()
-        self.service = Service()
-        errands = Errands(self.editor, self.service.pool)
-        self.commands = Commands(self.editor, self.board, self.service, errands, self.show)
+        self.service = Service(self.editor.trusts)
+        self.errands = errands = Errands(self.editor, self.service.pool)
+        self.commands = Commands(self.editor, self.board, self.service, errands, self._after_run)
         self.hardware = HardwareCommands(self.editor, self.board, errands, self.service.roofs, self.show)
         self.traces = TraceCommands(self.editor, self.board, errands, self.service.roofs)
         self.status = Status(self.editor, self.service, self.board, self.show)
@@ -96,6 +96,11 @@ class Session:
         for document in list(self.board.documents.values()):
             if document.outline.kernels:
                 await self.status.warm(document)
+
+    def _after_run(self, document: Document) -> None:
+        self.show()
+        if self.status.is_behind(document):
+            self.editor.in_background(self.status.warm(document))
 
     def _settle(self) -> None:
         touched, self._touched = self._touched, set()

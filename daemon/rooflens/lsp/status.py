@@ -10,6 +10,7 @@ from rooflens.lsp.board import Board
 from rooflens.lsp.documents import Document
 from rooflens.lsp.editor import Editor
 from rooflens.service.bench import Service
+from rooflens.service.fanout import together
 from rooflens.service.project import Options, Place
 from rooflens.worker.protocol import DeviceInfo
 
@@ -26,38 +27,60 @@ class Status:
     def forget(self) -> None:
         self._found.clear()
 
+    def is_behind(self, document: Document) -> bool:
+        """Whether a click has started a worker that had failed to start, or had not been tried."""
+        return any(
+            self._service.pool.is_warm(place[0]) and not isinstance(self._found.get(place), DeviceInfo)
+            for place in self._board.places.get(document.path, ())
+        )
+
     async def warm(self, document: Document) -> None:
         """Starts the interpreter and imports torch. None of the user's code runs."""
         try:
-            options = await self._editor.options(document.uri, document.path)
+            chosen = await self._editor.options(document.uri, document.path)
         except CannotRun as error:
-            self._editor.status(uri=document.uri, state="error", python=None, device=None, message=str(error))
+            self._editor.status(
+                uri=document.uri, state="error", python=None, device=None, message=str(error), targets=[]
+            )
             return
-        before = self._board.places.get(document.path), self._board.environments.get(options.place)
-        key = self._board.places[document.path] = options.place
-        if key in self._starting:
-            return
-        known, is_warm = self._found.get(key), self._service.pool.is_warm(options.python)
-        # A failure is not tried again at each keystroke, only once a click has got the worker going.
-        if known is None or (isinstance(known, str) and is_warm) or (isinstance(known, DeviceInfo) and not is_warm):
-            self._starting.add(key)
-            self._send(document, options, None)
-            try:
-                described = await self._service.describe(options)
-                self._found[key], self._board.environments[key] = described.device, described.environment
-            except CannotRun as error:
-                self._found[key] = str(error)
-            finally:
-                self._starting.discard(key)
-        self._send(document, options, self._found[key])
-        if self._board.entries and before != (key, self._board.environments.get(key)):
+        board = self._board
+        before = board.places.get(document.path), dict(board.environments)
+        board.places[document.path] = [options.place for options in chosen]
+        await together([self._warm(document, options, chosen) for options in chosen])
+        self._send(document, chosen)
+        if board.entries and before != (board.places[document.path], board.environments):
             self._changed()  # results from another environment are stale
 
-    def _send(self, document: Document, options: Options, found: DeviceInfo | str | None) -> None:
+    async def _warm(self, document: Document, options: Options, chosen: list[Options]) -> None:
+        key, target = options.place, options.target
+        known, is_warm = self._found.get(key), self._service.pool.is_warm(target)
+        # A failure is not tried again at each keystroke, only once a click has got the worker going.
+        is_due = known is None or (is_warm if isinstance(known, str) else not is_warm)
+        # Opening a file must not take an allocation, or start a login that wants a second factor.
+        if key in self._starting or not is_due or (target.launcher and not is_warm):
+            return
+        self._starting.add(key)
+        self._send(document, chosen)
+        try:
+            described = await self._service.describe(options)
+            self._found[key], self._board.environments[key] = described.device, described.environment
+        except CannotRun as error:
+            self._found[key] = str(error)
+        finally:
+            self._starting.discard(key)
+
+    def _send(self, document: Document, chosen: list[Options]) -> None:
+        places = [options.place for options in chosen]
+        if places != self._board.places.get(document.path):  # the choice has changed while a target was starting
+            return
+        found = [self._found.get(place) for place in places]
+        errors = [each for each in found if isinstance(each, str)]
+        starting = not self._starting.isdisjoint(places)
         self._editor.status(
             uri=document.uri,
-            state="starting" if found is None else "error" if isinstance(found, str) else "ready",
-            python=options.python,
-            device=asdict(found) if isinstance(found, DeviceInfo) else None,
-            message=found if isinstance(found, str) else None,
+            state="starting" if starting else "error" if errors else "ready" if all(found) else "idle",
+            python=chosen[0].target.python,
+            device=asdict(found[0]) if isinstance(found[0], DeviceInfo) and not starting else None,
+            message=" ".join(errors) if errors and not starting else None,
+            targets=[options.target.name for options in chosen],
         )

@@ -20,7 +20,9 @@ from rooflens.lsp.documents import Document
 from rooflens.lsp.editor import Editor
 from rooflens.lsp.errands import Errands
 from rooflens.present import trace as shown
+from rooflens.present.targets import side_by_side
 from rooflens.service import trace_cache
+from rooflens.service.fanout import combined
 from rooflens.service.project import project_root
 from rooflens.service.roofs import Roofs
 from rooflens.service.runner import Runner
@@ -62,27 +64,26 @@ class TraceCommands:
         self._roofs = roofs
 
     async def trace(self, raw: tuple[Any, ...]) -> dict[str, Any]:
-        answer = Traces()
         try:
             arguments = parse_as(TraceArguments, raw)
             source = None if arguments.expression is not None else self._source(arguments)
         except CannotRun as error:
-            self._errands.fail(answer, error)
-            return answer.to_json()
+            return self._errands.refuse(Traces(), error)
         request = Request(**arguments.model_dump(include=set(Request.__dataclass_fields__), exclude_none=True))
 
-        async def work(runner: Runner) -> None:
+        async def work(answer: Traces, runner: Runner) -> None:
             tracer, near = Tracer(answer, request, runner, self._roofs), self._errands.near(arguments)
             await (
                 tracer.kernel(source) if source else tracer.expression(project_root(near, self._editor.first_folder()))
             )
-            if answer.error:
-                raise CannotRun(answer.error)
 
-        await self._errands.run(answer, arguments, work)
-        if arguments.show and not answer.error:
-            await self._errands.show("trace", shown.traces(answer, "Repeat the Last Trace"), shown.summary(answer))
-        return answer.to_json()
+        answers = await self._errands.run(Traces, arguments, work)
+        if arguments.show:
+            page = side_by_side(combined(answers), lambda each: shown.traces(each, "Repeat the Last Trace"))
+            await self._errands.show(
+                "trace", page, "; ".join(shown.summary(each) for each in answers if not each.error)
+            )
+        return combined(answers).to_json()
 
     def expression(self, raw: tuple[Any, ...]) -> dict[str, Any]:
         """The given expression, or the one at a position, with the names that need shapes. Checks any given."""

@@ -9,11 +9,12 @@ from lsprotocol import types
 from rooflens.discovery.records import Kernel
 from rooflens.discovery.scaffold import insertions
 from rooflens.lsp import resources
-from rooflens.lsp.board import Board
+from rooflens.lsp.board import Board, Entry
 from rooflens.lsp.documents import Document
 from rooflens.present.headline import headline, shared_headline
 from rooflens.present.hover import hover as hover_markdown
 from rooflens.present.hover import shared_hover
+from rooflens.targets.target import LOCAL
 
 BENCH = "rooflens.bench"
 CANCEL = "rooflens.cancel"
@@ -60,7 +61,12 @@ def _kernel_hover(board: Board, document: Document, line: int) -> str | None:
     if not kernel or line > kernel.line:
         return None
     if entry := board.entry(document, kernel):
-        return hover_markdown(entry.results, board.staleness(document, kernel, entry))
+        others = [each for each in board.on_all_targets(document, kernel) if each is not entry]
+        elsewhere = [
+            result for each in others if not board.staleness(document, kernel, each) for result in each.results
+        ]
+        stale = board.staleness(document, kernel, entry)
+        return hover_markdown(entry.results, stale, [] if stale else elsewhere)
     shared = board.shared(document, kernel)
     return shared_hover(shared) if shared else None
 
@@ -100,24 +106,33 @@ def _commands(board: Board, document: Document, kernel: Kernel, running: set[str
     yield types.Command(title="Trace PyTorch dispatch", command=TRACE, arguments=arguments)
     if kernel.id in running:
         yield types.Command(title="Running… click to cancel", command=CANCEL, arguments=arguments)
-    elif entry := board.entry(document, kernel):
-        title = headline(entry.results, stale=bool(board.staleness(document, kernel, entry)))
-        yield types.Command(title=title, command=BENCH, arguments=arguments)
-        if any(result.is_slower for result in entry.results):
+    elif entries := board.shown(document, kernel):
+        for entry in entries:
+            title = headline(entry.results, stale=bool(board.staleness(document, kernel, entry)))
+            yield types.Command(title=title, command=BENCH, arguments=[_which(board, document, kernel, [entry])])
+        if any(result.is_slower for entry in entries for result in entry.results):
             yield from (remedy for remedy in _remedies(board, document, kernel) if remedy.command != BENCH)
     elif shared := board.shared(document, kernel):
         yield types.Command(title=shared_headline(shared), command=BENCH, arguments=arguments)
 
 
+def _which(board: Board, document: Document, kernel: Kernel, entries: list[Entry]) -> dict[str, object]:
+    targets = [entry.target for entry in entries]
+    is_usual = targets == board.chosen_targets(document) == [LOCAL]
+    return {"uri": document.uri, "kernel": kernel.id, **({} if is_usual else {"target": targets})}
+
+
 def _remedies(board: Board, document: Document, kernel: Kernel) -> Iterator[types.Command]:
     """For a slowdown, or a comparison that could not be called."""
-    entry, which = board.entry(document, kernel), {"uri": document.uri, "kernel": kernel.id}
-    open_verdicts = ("slower", "inconclusive")
-    results = [r for r in entry.results if r.comparison and r.comparison.verdict in open_verdicts] if entry else []
-    if entry and results and not board.staleness(document, kernel, entry):
-        baseline = results[0].baseline
+    fresh = [entry for entry in board.shown(document, kernel) if not board.staleness(document, kernel, entry)]
+    results = [
+        r for e in fresh for r in e.results if r.comparison and r.comparison.verdict in ("slower", "inconclusive")
+    ]
+    if results:
+        entries = [entry for entry in fresh if entry.target in {result.target for result in results}]
+        baseline, which = results[0].baseline, _which(board, document, kernel, entries)
         against = {"against": baseline.label} if baseline and baseline.kind == "git" else {}
-        if all(run.record.may_be_baseline for run in entry.runs if run.result.comparison):
+        if all(run.record.may_be_baseline for entry in entries for run in entry.runs if run.result.comparison):
             yield types.Command(title="Accept as baseline", command=BASELINE, arguments=[{**which, "action": "accept"}])
         yield types.Command(title="Diff against the baseline", command=DIFF, arguments=[which])
         yield types.Command(title="Measure again", command=BENCH, arguments=[{**which, **against}])

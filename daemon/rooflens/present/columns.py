@@ -26,4 +26,8 @@ def change(result: Result) -> str:
 
 
 def title(result: Result) -> str:
+    return name(result) + text.one_line(text.on(result.target))
+
+
+def name(result: Result) -> str:
     return text.one_line(f"{result.name} [{text.parameters(result)}]" if result.params else result.name, 200)

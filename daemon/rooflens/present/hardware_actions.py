@@ -27,24 +27,20 @@ class Question(BaseModel):
 
 
 class Action(NamedTuple):
-    answer: Answer
-    work: Callable[[Runner], Awaitable[None]]
+    kind: Callable[[], Answer]
+    work: Callable[[Any, Runner], Awaitable[None]]
     show: Callable[[Any], str]
 
 
 def action_for(question: Question, roofs: Roofs) -> Action:
     if question.action == "list":
-        cards = hardware.Cards()
-        return Action(cards, partial(hardware.list_cards, cards), shown.cards)
+        return Action(hardware.Cards, hardware.list_cards, shown.cards)
     if question.action == "occupancy":
-        launch = hardware.Launch()
-        return Action(
-            launch, partial(hardware.launch, launch, question.block, question.regs, question.smem), shown.launch
-        )
+        launch = partial(hardware.launch, block=question.block, regs=question.regs, smem=question.smem)
+        return Action(hardware.Launch, launch, shown.launch)
     if question.action == "measure":
-        rates = measuring.Measurements()
-        return Action(rates, partial(measuring.measure, rates, question.fresh, roofs=roofs), shown.measurements)
-    devices = hardware.Devices()
+        measure = partial(measuring.measure, fresh=question.fresh, roofs=roofs)
+        return Action(measuring.Measurements, measure, shown.measurements)
     if question.action == "attrs":
-        return Action(devices, partial(hardware.attributes, devices, question.device), shown.devices)
-    return Action(devices, partial(hardware.overview, devices, question.device, roofs=roofs), shown.devices)
+        return Action(hardware.Devices, partial(hardware.attributes, wanted=question.device), shown.devices)
+    return Action(hardware.Devices, partial(hardware.overview, wanted=question.device, roofs=roofs), shown.devices)

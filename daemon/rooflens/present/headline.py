@@ -51,7 +51,8 @@ def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = Fa
     notes = len({note for result in results for note in result.notes})
     device = next((result.device for result in results if result.device), None)
     if not brief:
-        parts += [device.name] if device and any(result.median_us for result in results) else []
+        timed_on = device.name if device and any(result.median_us for result in results) else ""
+        parts += filter(None, [(timed_on + text.on(results[0].target)).strip()])
         parts += [f"{notes} note{'s' * (notes > 1)}"] if notes else []
     return text.label(" · ".join(["stale", *parts] if stale else parts))
 

@@ -18,12 +18,13 @@ MOST_KERNELS = 4
 TRACEBACK_LINES = 14
 
 
-def hover(results: Sequence[Result], stale: str | None) -> str:
-    """`stale` says what has changed since these were measured."""
+def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Result] = ()) -> str:
+    """`stale` says what has changed since these were measured. `elsewhere` are the same code's on other targets."""
     first = results[0]
     blocks = [f"**{markdown(first.name).strip()}** · {markdown(headline(results, brief=True))}"]
     if stale:
         blocks.append(f"**Stale:** {markdown(stale)} since this was measured. Benchmark it again.")
+    blocks += [_by_target([*results, *elsewhere])] if elsewhere else []
     blocks += _single(first) if len(results) == 1 else _sweep(results)
     notes = dict.fromkeys(note for result in results for note in result.notes)
     blocks += ["  \n".join(f"Note: {markdown(note)}" for note in notes)] if notes else []
@@ -31,7 +32,7 @@ def hover(results: Sequence[Result], stale: str | None) -> str:
     if measured and measured.device:
         device = measured.device
         cache = f", {measured.conditions.cache} cache" if measured.conditions else ""
-        blocks.append(markdown(f"On {text.device_name(device)}, torch {device.torch}{cache}."))
+        blocks.append(markdown(f"On {text.device_name(device)}{text.on(first.target)}, torch {device.torch}{cache}."))
         if len(results) == 1 and first.baseline and _is_own_baseline(first):
             blocks[-1] += f" This run is the baseline ({comparison.kind(first.baseline)})."
     # Of a sweep: the point that is wrong, or else the one that takes longest.
@@ -40,6 +41,14 @@ def hover(results: Sequence[Result], stale: str | None) -> str:
         at = f" at {markdown(text.parameters(telling))}" if len(results) > 1 and telling.params else ""
         blocks.append(f"**Advice{at}:** {markdown(advice)}")
     return "\n\n".join(blocks)
+
+
+def _by_target(results: Sequence[Result]) -> str:
+    points = list(dict.fromkeys(map(columns.name, results)))
+    rows = [["target", "point", *columns.HEADINGS]]
+    for result in sorted(results, key=lambda each: (points.index(columns.name(each)), each.target))[:MOST_ROWS]:
+        rows.append([result.target, text.parameters(result), *columns.cells(result)])
+    return text.aligned(rows)
 
 
 def _single(result: Result) -> list[str]:
@@ -132,7 +141,7 @@ def _roof(rate: float | None, unit: str, *kind: str | None) -> str:
 
 def _sweep(results: Sequence[Result]) -> list[str]:
     one_name = len({result.name for result in results}) == 1
-    names = [(one_name and text.parameters(result)) or columns.title(result) for result in results]
+    names = [(one_name and text.parameters(result)) or columns.name(result) for result in results]
     rows = [["point", *columns.HEADINGS]]
     rows += [[name, *columns.cells(result)] for name, result in zip(names, results[:MOST_ROWS])]
     if any(result.comparison for result in results):

@@ -12,7 +12,7 @@ _FIELDS = """
     status correct median_us mean_us min_us spread_pct host_us ref_median_us speedup_vs_ref
     flops flops_source bytes bytes_source gbps tflops intensity pct_roofline bound message path line
 """.split()  # noqa: SIM905
-_ROOFS = ("pct_datasheet", "pct_measured")  # last, so that the columns before keep their places
+_LATER = ("pct_datasheet", "pct_measured", "target")  # last, so that the columns before keep their places
 _COMPARISON = ("verdict", "ratio", "low", "high", "method")
 
 
@@ -25,7 +25,7 @@ def to_csv(report: Report) -> str:
             *_FIELDS,
             *(f"comparison.{field}" for field in _COMPARISON),
             *("device", "cache", "notes", "schema"),
-            *_ROOFS,
+            *_LATER,
         ]
     ]
     rows += [
@@ -38,7 +38,7 @@ def to_csv(report: Report) -> str:
             result.conditions and result.conditions.cache,
             " ".join(result.notes),
             SCHEMA,
-            *(getattr(result, field) for field in _ROOFS),
+            *(getattr(result, field) for field in _LATER),
         ]
         for result in report.results
     ]

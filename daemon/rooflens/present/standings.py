@@ -31,7 +31,11 @@ def print_outcome(action: Action, outcome: Outcome, console: Console) -> None:
 def _standing(standing: Standing, with_history: bool) -> list[Text]:
     baseline = standing.baseline
     params = text.assignments(standing.params)
-    title = f"{relative(standing.path)}::{standing.function}" + (f" [{params}]" if params else "")
+    title = (
+        f"{relative(standing.path)}::{standing.function}"
+        + (f" [{params}]" if params else "")
+        + text.on(standing.target)
+    )
     where = ", ".join(standing.setup.split("; ")[:2])
     lines = [
         Text(text.one_line(title), "bold"),

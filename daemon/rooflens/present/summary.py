@@ -22,7 +22,9 @@ def to_markdown(report: Report) -> str:
         blocks.append(f"And {len(results) - MOST_ROWS} more.")
     remarks = [f"- **{markdown(columns.title(r)).strip()}:** {markdown(said)}" for r in results if (said := _remark(r))]
     blocks += ["\n".join(remarks[:MOST_REMARKS])] if remarks else []
-    footer = [f"On {text.device_name(r.device)}, torch {r.device.torch}." for r in results if r.device]
+    footer = [
+        f"On {text.device_name(r.device)}{text.on(r.target)}, torch {r.device.torch}." for r in results if r.device
+    ]
     if any(result.comparison and result.comparison.method == "paired" for result in results):
         footer.append("Changes come from running both versions in turns, so they need not match the medians' ratio.")
     blocks += [markdown(" ".join(dict.fromkeys(footer + report.warnings)))] if footer or report.warnings else []

@@ -48,6 +48,9 @@ def print_report(report: Report, console: Console) -> None:
 def _table(results: list[Result]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column("kernel", max_width=48, overflow="fold")
+    elsewhere = any(text.on(result.target) for result in results)
+    if elsewhere:
+        table.add_column("target", no_wrap=True)
     for heading in columns.HEADINGS:
         table.add_column(heading, justify="left" if heading == "verdict" else "right", no_wrap=True)
     compared = any(result.comparison for result in results)
@@ -56,13 +59,15 @@ def _table(results: list[Result]) -> Table:
     for result in results:
         *figures, verdict = columns.cells(result)
         change = [Text(columns.change(result), _change_colour(result))] if compared else []
-        table.add_row(Text(columns.title(result)), *map(Text, figures), Text(verdict, _colour(result)), *change)
+        names = [columns.name(result), *[text.one_line(result.target)] * elsewhere]
+        table.add_row(*map(Text, names), *map(Text, figures), Text(verdict, _colour(result)), *change)
     return table
 
 
 def _conditions(result: Result) -> str:
     assert result.device and result.conditions
-    device = f"{text.device_name(result.device)}, torch {result.device.torch}, {result.conditions.cache} cache"
+    device = text.device_name(result.device) + text.on(result.target)
+    device += f", torch {result.device.torch}, {result.conditions.cache} cache"
     roof = f" The roofline is {text.roof_name(result.roof)}." if result.roof and result.pct_roofline else ""
     return text.one_line(f"{device}.{roof} ± is half the interquartile range.")
 

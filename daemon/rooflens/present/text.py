@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rooflens.analysis.results import Result, Roof
 from rooflens.analysis.units import duration, percent
+from rooflens.targets.target import LOCAL
 from rooflens.worker.protocol import DeviceInfo
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
@@ -28,6 +29,10 @@ def parameters(result: Result) -> str:
 
 def assignments(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
+def on(target: str) -> str:
+    return "" if target == LOCAL else f" on {target}"
 
 
 def device_name(device: DeviceInfo) -> str:

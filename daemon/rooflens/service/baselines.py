@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,8 +22,11 @@ from rooflens.store.snapshots import Snapshot
 from rooflens.worker.protocol import Scalar
 
 Action = Literal["show", "accept", "pin", "clear", "share"]
+Chosen = Sequence[tuple[Path, str | None]]  # files or folders, each with a kernel's name or None
 
 HISTORY_SHOWN = 10
+
+_Kernels = set[tuple[str, str]]  # each with a target
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Standing:
     setup: str
     baseline: Baseline
     history: list[Past]
+    target: str
 
 
 @dataclass
@@ -58,9 +62,9 @@ class Outcome:
         return {"schema": SCHEMA, **asdict(self)}
 
 
-def act(action: Action, chosen: Sequence[tuple[Path, str | None]], number: int | None = None) -> Outcome:
-    """`chosen` are files or folders, each with a kernel's name or None. `number` is a run to pin."""
-    work = partial(_act, action, chosen, number)
+def act(action: Action, chosen: Chosen, number: int | None = None, targets: Collection[str] = ()) -> Outcome:
+    """`number` is a run to pin. With no `targets`, all of them are meant."""
+    work = partial(_act, action, chosen, number, targets)
     try:
         outcome = database.transact(work, write=action != "show")
     except (CannotRun, database.StoreUnavailable) as error:
@@ -87,38 +91,40 @@ def differences(path: Path, kernel: str, current_text: Callable[[Path], str | No
 
 
 def _sources(path: str, kernel: str, db: sqlite3.Connection) -> tuple[Snapshot, Snapshot]:
-    latest = [run for run in runs.latest(db, path) if run.point.kernel == kernel]
-    for run in sorted(latest, key=lambda run: not run.result.is_slower):
+    latest = _newest([run for run in runs.latest(db, path) if run.point.kernel == kernel])
+    for run in sorted(latest, key=lambda run: (not run.result.is_slower, -(run.result.run or 0))):
         if run.result.comparison and run.result.run and (old := runs.compared_source(db, run.result.run)):
             return old, run.snapshot
     for point, _, choice in reversed(baselines.of_file(db, path)):
         if point.kernel == kernel and (own := runs.by_number(db, choice.run)):
-            return own.snapshot, latest[0].snapshot if latest else own.snapshot
+            return own.snapshot, latest[-1].snapshot if latest else own.snapshot
     raise CannotRun(f"No baseline's source is kept here for {kernel}. Benchmark it first.")
 
 
 def _act(
-    action: Action, chosen: Sequence[tuple[Path, str | None]], number: int | None, db: sqlite3.Connection
+    action: Action, chosen: Chosen, number: int | None, targets: Collection[str], db: sqlite3.Connection
 ) -> Outcome:
     outcome = Outcome()
     for path, name in dict.fromkeys((file, name) for given, name in chosen for file in _files(db, given)):
-        every = runs.latest(db, str(path))
+        every = [run for run in runs.latest(db, str(path)) if not targets or run.point.target in targets]
         latest = [run for run in every if run.point.kernel == name]
         latest = latest or [run for run in every if _is_named(run.point.kernel, name, run.result.name)]
-        kernels = {run.point.kernel for run in latest}
+        kernels = {(run.point.kernel, run.point.target) for run in latest}
         team = shared.read(path)
         outcome.warnings += team.problems
         if action in ("accept", "pin"):
-            outcome.changed += _choose(db, team, action, latest, number, outcome.warnings)
+            outcome.changed += _choose(
+                db, team, action, latest if targets or number else _newest(latest), number, outcome.warnings
+            )
         elif action == "clear":
-            outcome.changed += sum(baselines.clear(db, str(path), kernel) for kernel in kernels)
+            outcome.changed += sum(baselines.clear(db, str(path), *each) for each in kernels)
             for run in latest:
                 _restate(db, run, None)
         elif action == "share":
             outcome.files += _share(db, path, kernels, team, outcome.warnings)
             team = shared.read(path)
-        kernels |= {each.kernel for each in team.baselines if _is_named(each.kernel, name)}
-        outcome.baselines += _standings(db, path, kernels, team)
+        theirs = [each for each in team.baselines if _is_named(each.kernel, name) or each.kernel in dict(kernels)]
+        outcome.baselines += _standings(db, path, kernels, team, theirs)
     outcome.changed += len(outcome.files)
     if action in ("accept", "pin", "share") and not outcome.changed:
         missing = f"run {number} of" if number is not None else "good run of"
@@ -138,13 +144,21 @@ def _is_named(kernel: str, name: str | None, shown_as: str | None = None) -> boo
     return name in (None, kernel, kernel.rpartition(".")[2], shown_as)
 
 
+def _newest(latest: list[Run]) -> list[Run]:
+    """Without the targets whose last run was of other source than the last run of all."""
+    versions = {run.point[:3]: run.snapshot.version for run in latest}
+    return [run for run in latest if run.snapshot.version == versions[run.point[:3]]]
+
+
 def _choose(
     db: sqlite3.Connection, team: shared.Team, action: Action, latest: list[Run], number: int | None, said: list[str]
 ) -> int:
     candidates = latest
     if number is not None:
         run = runs.by_number(db, number) if 0 < number < 1 << 63 else None
-        candidates = [run] if run and run.point[:2] in {each.point[:2] for each in latest} else []
+        candidates = (
+            [run] if run and run.point.kernel_on_target in {each.point.kernel_on_target for each in latest} else []
+        )
     count = 0
     for run in candidates:
         in_setup = setup(run.result)
@@ -169,10 +183,10 @@ def _restate(db: sqlite3.Connection, run: Run, baseline: Baseline | None) -> Non
     runs.amend(db, run)
 
 
-def _share(db: sqlite3.Connection, path: Path, kernels: set[str], team: shared.Team, said: list[str]) -> list[str]:
+def _share(db: sqlite3.Connection, path: Path, kernels: _Kernels, team: shared.Team, said: list[str]) -> list[str]:
     written, repository = [], Repository.holding(path)
     for point, in_setup, choice in baselines.of_file(db, str(path)):
-        run = history.standing(db, team, point, in_setup).own if point.kernel in kernels else None
+        run = history.standing(db, team, point, in_setup).own if (point.kernel, point.target) in kernels else None
         if run:
             written.append(str(shared.write(run)))
             baselines.choose(db, point, in_setup, choice._replace(shared_version=run.snapshot.version))
@@ -186,11 +200,14 @@ def _share(db: sqlite3.Connection, path: Path, kernels: set[str], team: shared.T
     return written
 
 
-def _standings(db: sqlite3.Connection, path: Path, kernels: set[str], team: shared.Team) -> list[Standing]:
-    places = [(point, in_setup) for point, in_setup, _ in baselines.of_file(db, str(path))]
-    places += [(each.point(str(path)), each.setup) for each in team.baselines]
+def _standings(
+    db: sqlite3.Connection, path: Path, kernels: _Kernels, team: shared.Team, theirs: list[shared.Shared]
+) -> list[Standing]:
+    places = [row[:2] for row in baselines.of_file(db, str(path)) if (row[0].kernel, row[0].target) in kernels]
+    own = {(point[:3], in_setup) for point, in_setup in places}
+    places += [(point, each.setup) for each in theirs if ((point := each.point(str(path)))[:3], each.setup) not in own]
     found = []
-    for point, in_setup in dict.fromkeys(place for place in places if place[0].kernel in kernels):
+    for point, in_setup in dict.fromkeys(places):
         now = history.standing(db, team, point, in_setup)
         baseline = now.own.result.as_baseline(now.choice.kind) if now.own and now.choice else None
         if baseline := baseline or (now.shared.baseline() if now.shared else None):
@@ -198,5 +215,5 @@ def _standings(db: sqlite3.Connection, path: Path, kernels: set[str], team: shar
                 Past(each.run, each.measured_at, each.commit, each.modified, each.status, each.median_us)
                 for each in runs.recent(db, point, HISTORY_SHOWN)
             ]
-            found.append(Standing(point.path, point.kernel, point.values(), in_setup, baseline, past))
+            found.append(Standing(point.path, point.kernel, point.values(), in_setup, baseline, past, point.target))
     return found

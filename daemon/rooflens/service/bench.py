@@ -14,6 +14,7 @@ from rooflens.discovery.outline import outline
 from rooflens.discovery.records import Kernel
 from rooflens.errors import CannotRun
 from rooflens.service import endings, shared
+from rooflens.service.fanout import named, together
 from rooflens.service.keeper import Keeper, as_run
 from rooflens.service.project import Options
 from rooflens.service.regressions import CannotPair, Comparer
@@ -22,8 +23,9 @@ from rooflens.service.runner import Runner
 from rooflens.service.selection import Selection
 from rooflens.store import database
 from rooflens.store.runs import Run
-from rooflens.targets.connection import Transcript
+from rooflens.targets.link import Consent
 from rooflens.targets.pool import Pool
+from rooflens.targets.transcript import Transcript
 from rooflens.worker import protocol
 from rooflens.worker.pairing.rounds import BUDGET_FOR_SLOW_CALLS_SECONDS
 from rooflens.worker.protocol import Case
@@ -33,6 +35,8 @@ _NOT_DEFINED = (
     '(such as `if __name__ == "__main__"` or a test for a GPU), or in a function that nothing called.'
 )
 
+Plan = list[tuple[Selection, Options]]
+
 
 class Observer(Protocol):
     def progress(self, message: str, fraction: float) -> None: ...
@@ -41,28 +45,53 @@ class Observer(Protocol):
 
     def result(self, result: Result) -> None: ...
 
-    def kernel(self, runs: list[Run]) -> None:
+    def kernel(self, runs: list[Run], options: Options) -> None:
         """All of one kernel's points have run. Part of a sweep would read as the whole of it."""
 
 
 class Service:
-    def __init__(self) -> None:
-        self.pool = Pool()
+    def __init__(self, consent: Consent | None = None) -> None:
+        self.pool = Pool(consent)
         self.roofs = Roofs()
 
     async def describe(self, options: Options) -> protocol.Described:
         """Where kernels would run. Leaves the worker warm."""
-        return await Runner(self.pool, options).describe()
+        return await Runner(self.pool, options, may_ask=False).describe()
 
-    async def bench(self, selection: Selection, options: Options, report: Report, observer: Observer) -> set[str]:
-        """Adds to `report` as it goes, so a cancelled run keeps what it finished.
+    async def bench(self, plan: Plan, report: Report, observer: Observer) -> set[str]:
+        """Each target goes through its files while the others do. A cancelled run keeps what it finished.
 
-        Returns the keys of `selection.sweep` that some kernel took, or might have if the file had loaded.
+        Returns the keys of the sweep that some kernel took, or might have if its file had loaded.
         """
+        swept: set[str] = set()
+        errors: dict[str, str] = {}
+        names = list(dict.fromkeys(options.target.name for _, options in plan))
+
+        async def on_target(name: str) -> None:
+            try:
+                for selection, options in plan:
+                    if options.target.name == name:
+                        swept.update(await _FileRun(self, selection, options, report, observer).run())
+            except CannotRun as error:
+                errors[name] = named(name, str(error)) if len(names) > 1 else str(error)
+
         try:
-            return await _FileRun(self, selection, options, report, observer).run()
+            await together(list(map(on_target, names)))
         finally:
             report.warnings = list(dict.fromkeys(report.warnings + database.take_notices()))
+            report.skipped = [each for at, each in enumerate(report.skipped) if each not in report.skipped[:at]]
+            if len(names) > 1:
+                _side_by_side(report.results, names)
+        if errors:
+            raise CannotRun(" ".join(errors[name] for name in names if name in errors))
+        return swept
+
+
+def _side_by_side(results: list[Result], targets: list[str]) -> None:
+    results.sort(key=lambda result: targets.index(result.target))
+    order: dict[str, int] = {}
+    places = [order.setdefault(f"{r.path}:{r.line}:{r.name}:{r.params}", len(order)) for r in results]
+    results[:] = [result for _, result in sorted(zip(places, results), key=lambda pair: pair[0])]
 
 
 class _FileRun:
@@ -74,6 +103,7 @@ class _FileRun:
         self._options = options
         self._report = report
         self._observer = observer
+        self._runner = Runner(service.pool, options, self._listen)
         self._path = str(selection.path)
         self._kernels = [selection.kernel] if selection.kernel else outline(selection.text).kernels
         self._cases: list[Case] = []
@@ -110,19 +140,18 @@ class _FileRun:
 
     async def _run_case(self, job: protocol.Bench) -> tuple[protocol.Bench, Transcript]:
         """Also returns the job as it finally ran."""
-        listen = partial(self._listen, job=job)
-        transcript = await self._service.pool.run(self._options.python, job, self._options.timeout, listen)
+        transcript = await replace(self._runner, listen=partial(self._listen, job=job)).run(job, self._options.timeout)
         if restart := transcript.last(protocol.Restart):
             return await self._run_case(replace(job, startup_env=restart.startup_env))
         failed = transcript.last(protocol.Failed)
         if failed and failed.setup and not job.past:
-            raise CannotRun(failed.message)
+            raise CannotRun(self._options.target.label + failed.message)
         return job, transcript
 
     async def _run_pair(self, job: protocol.Pair) -> Transcript:
         # Two versions load, and then take turns for up to half a minute.
         timeout = 2 * self._options.timeout + BUDGET_FOR_SLOW_CALLS_SECONDS
-        return await self._service.pool.run(self._options.python, job, timeout, self._listen)
+        return await self._runner.run(job, timeout)
 
     async def _bench_past(self, job: protocol.Bench, beside: Run) -> Run:
         job, transcript = await self._run_case(job)
@@ -148,8 +177,7 @@ class _FileRun:
         if result.status == "ok" and result.median_us and measured.timing:
             cold, busy = measured.timing.cache == "cold", measured.timing.busy
             timed = Timed(result.median_us, measured.work, measured.device, cold, busy)
-            runner = Runner(self._service.pool, self._options, self._listen)
-            result = placed(result, await self._service.roofs.place(timed, job.startup_env, runner.measure))
+            result = placed(result, await self._service.roofs.place(timed, job.startup_env, self._runner.measure))
         result.advice = advise(result)
         return result
 
@@ -161,8 +189,8 @@ class _FileRun:
     def _cases_in_text(self) -> list[Case]:
         """For a file that did not load, and so could not say what it holds."""
         name = self._selection.name
-        named = [k for k in self._kernels if name is None or name in (k.function, k.function.rpartition(".")[2])]
-        cases = [Case(k.function.rpartition(".")[2], k.function, k.first_line, {}) for k in named]
+        meant = [k for k in self._kernels if name is None or name in (k.function, k.function.rpartition(".")[2])]
+        cases = [Case(k.function.rpartition(".")[2], k.function, k.first_line, {}) for k in meant]
         return cases or [Case(name or self._selection.path.name, name or "", 1, {})]
 
     async def _account_for_undefined(self, transcript: Transcript) -> None:
@@ -195,12 +223,14 @@ class _FileRun:
 
     async def _add(self, result: Result, transcript: Transcript) -> None:
         kernel = self._identify(result)
+        result.target = self._options.target.name
+        result.notes += transcript.notes
         self._report.results.append(result)
         cases = [case for case in self._cases if self._identify(case) == kernel]
         await self._keeper.add(result, kernel, cases, self._job, transcript)
         self._observer.result(result)
         if kernel not in map(self._identify, self._cases[self._job.index + 1 :]):
-            self._observer.kernel(await self._keeper.store(kernel))
+            self._observer.kernel(await self._keeper.store(kernel), self._options)
 
     def _listen(self, event: protocol.Event, job: protocol.Bench | None = None) -> None:
         if isinstance(event, protocol.Loaded) and job and job.index == 0 and not job.past:
@@ -212,4 +242,6 @@ class _FileRun:
             subject = self._cases[index].name if total else self._selection.path.name
             position = f" ({index + 1} of {total})" if total > 1 else ""
             whose = "the baseline, " if job and job.past else ""
-            self._observer.progress(f"{subject}{position}: {whose}{event.name}", index / max(total, 1))
+            self._observer.progress(
+                f"{self._options.target.label}{subject}{position}: {whose}{event.name}", index / max(total, 1)
+            )

@@ -6,7 +6,7 @@ import signal
 from dataclasses import dataclass
 
 from rooflens.analysis.results import Status
-from rooflens.targets.connection import Transcript
+from rooflens.targets.transcript import Transcript
 from rooflens.worker.protocol import Ended, Failed, Location, Stage
 
 _SIGNAL_ADVICE = {

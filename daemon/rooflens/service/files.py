@@ -7,9 +7,7 @@ from pathlib import Path
 
 from rooflens.discovery.outline import MAX_SOURCE_CHARACTERS, outline
 from rooflens.errors import CannotRun
-from rooflens.worker.source_text import decode_source
-
-_NOT_SOURCE = ("node_modules", "site-packages", "__pycache__")
+from rooflens.worker.source_text import decode_source, may_hold_source
 
 
 def read_source(path: Path) -> str:
@@ -31,7 +29,7 @@ def files_with_kernels(folder: Path) -> list[Path]:
     found = []
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
-        folders[:] = sorted(name for name in folders if _may_hold_source(here / name))
+        folders[:] = sorted(name for name in folders if may_hold_source(str(here / name)))
         for path in (here / name for name in sorted(names) if name.endswith(".py")):
             try:
                 if outline(read_source(path)).kernels:
@@ -39,8 +37,3 @@ def files_with_kernels(folder: Path) -> list[Path]:
             except CannotRun:
                 continue
     return found
-
-
-def _may_hold_source(folder: Path) -> bool:
-    is_environment = os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
-    return not (folder.name.startswith(".") or folder.name in _NOT_SOURCE or is_environment)

@@ -81,14 +81,14 @@ async def list_cards(answer: Cards, _: Runner) -> None:
     ]
 
 
-async def launch(answer: Launch, block: int | None, regs: int | None, smem: int, runner: Runner) -> None:
+async def launch(answer: Launch, runner: Runner, block: int | None, regs: int | None, smem: int) -> None:
     if block is None or regs is None:
         raise CannotRun("Give the launch's threads and registers, as in --arch sm_90 --block 256 --regs 72 --smem 0.")
     arch = await required_architecture(runner)
     answer.found = occupancy(architecture(arch)[0], block, regs, smem)
 
 
-async def attributes(answer: Devices, wanted: str | None, runner: Runner) -> None:
+async def attributes(answer: Devices, runner: Runner, wanted: str | None) -> None:
     """Needs no torch."""
     inventory, table = await runner.survey(), load_table()
     answer.warnings += inventory.problems
@@ -98,7 +98,7 @@ async def attributes(answer: Devices, wanted: str | None, runner: Runner) -> Non
         answer.devices.append(device)
 
 
-async def overview(answer: Devices, wanted: str | None, runner: Runner, roofs: Roofs) -> None:
+async def overview(answer: Devices, runner: Runner, wanted: str | None, roofs: Roofs) -> None:
     inventory, table = await runner.survey(), load_table()
     answer.warnings += inventory.problems
     present, chosen = inventory.devices, None

@@ -18,7 +18,7 @@ from rooflens.service.shared import Team
 from rooflens.store import database
 from rooflens.store.runs import Point, Record, Run
 from rooflens.store.snapshots import Snapshot
-from rooflens.targets.connection import Transcript
+from rooflens.targets.transcript import Transcript
 from rooflens.worker.protocol import Bench, Case, Measured
 
 

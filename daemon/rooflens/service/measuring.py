@@ -49,7 +49,7 @@ class Measurements(Answer):
     notes: list[str] = field(default_factory=list)
 
 
-async def measure(answer: Measurements, fresh: bool, runner: Runner, roofs: Roofs) -> None:
+async def measure(answer: Measurements, runner: Runner, fresh: bool, roofs: Roofs) -> None:
     table = load_table()
     answer.device = device = (await runner.describe()).device
     peaks = table.resolve(device.kind, device.name, device.specs)

@@ -6,13 +6,19 @@ import difflib
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from rooflens.errors import CannotRun
+from rooflens.errors import CannotRun, explain_invalid
+from rooflens.store.database import settings_path
 from rooflens.targets.head_start import default_python
+from rooflens.targets.target import LOCAL, Target
+
+if TYPE_CHECKING:
+    from rooflens.targets.definitions import Definitions
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,6 +27,7 @@ else:
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
 DEFAULT_THRESHOLD_PCT = 3.0
+MOST_TARGETS = 32
 
 # nvcc can be told to run any program, and hands its flags to a shell.
 _PLAIN_NVCC_FLAG = re.compile(
@@ -28,7 +35,7 @@ _PLAIN_NVCC_FLAG = re.compile(
     r"|--?(use_fast_math|restrict|extra-device-vectorization|extended-lambda|expt-[a-z-]+)"
 )
 
-Place = tuple[str, str | None]  # an interpreter and a device
+Place = tuple[Target, str | None]  # and a device
 
 
 class Choices(BaseModel):
@@ -37,11 +44,17 @@ class Choices(BaseModel):
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
     device: str | None = None
-    target: str | None = None
+    target: list[str] | None = Field(default=None, max_length=MOST_TARGETS)
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     threshold: float | None = Field(default=None, gt=0, le=1000)
     arch: str | None = None
     nvcc_flags: list[str] | None = None
+    include: list[str] | None = None
+
+    @field_validator("target", "include", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] * bool(given) if isinstance(given, str) else given
 
     @field_validator("nvcc_flags")
     @classmethod
@@ -54,32 +67,42 @@ class Choices(BaseModel):
 
 @dataclass(frozen=True)
 class Options:
-    python: str
+    target: Target
     device: str | None
     timeout: float
     threshold: float = DEFAULT_THRESHOLD_PCT
     arch: str | None = None
     nvcc_flags: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
 
     @property
     def place(self) -> Place:
-        return self.python, self.device
+        return self.target, self.device
 
 
-def resolve_options(path: Path, python: str | None, *choices: Choices) -> Options:
-    """Earlier choices win, and the project's come last. A project cannot name a program to run."""
-    ranked = (*choices, _project_choices(path))
-    target = next((choice.target for choice in ranked if choice.target), "local")
-    if target != "local":
-        raise CannotRun(f"There is no target {target!r}: this version runs kernels on this machine, 'local'.")
-    return Options(
-        os.path.expanduser(python) if python else default_python(),
+def resolve_options(path: Path, python: str | None, *choices: Choices) -> list[Options]:
+    """One for each target. Earlier choices win, and the project's come last. A project cannot name a program to run.
+
+    `python` is an interpreter on this machine.
+    """
+    ranked, here = (*choices, _project_choices(path)), os.path.expanduser(python) if python else default_python()
+    names = dict.fromkeys(next((choice.target for choice in ranked if choice.target), [LOCAL]))
+    shared = Options(
+        Target(LOCAL, here),
         next((choice.device for choice in ranked if choice.device), None),
         next((choice.timeout for choice in ranked if choice.timeout), DEFAULT_TIMEOUT_SECONDS),
         next((choice.threshold for choice in ranked if choice.threshold), DEFAULT_THRESHOLD_PCT),
         next((choice.arch for choice in ranked if choice.arch), None),
         next((tuple(choice.nvcc_flags) for choice in ranked if choice.nvcc_flags), ()),
+        tuple(pattern for choice in ranked for pattern in choice.include or ()),
     )
+    return [shared if name == LOCAL else replace(shared, target=definitions().target(name, here)) for name in names]
+
+
+def definitions() -> Definitions:
+    from rooflens.targets.definitions import Definitions  # a local job does without its schema
+
+    return Definitions(settings_path("targets.toml"))
 
 
 def project_root(path: Path, fallback: Path | None = None) -> Path:
@@ -90,12 +113,6 @@ def project_root(path: Path, fallback: Path | None = None) -> Path:
     if fallback and fallback in path.parents[:-1] and not (fallback / "__init__.py").is_file():
         return fallback
     return next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
-
-
-def explain_invalid(error: ValidationError) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, item['loc'])) or 'the value'}: {item['msg'].lower()}" for item in error.errors()
-    )
 
 
 def _project_choices(path: Path) -> Choices:

@@ -23,7 +23,7 @@ from rooflens.service.shared import Shared, Team
 from rooflens.store.database import transact
 from rooflens.store.runs import Run
 from rooflens.store.snapshots import Snapshot, absolute, text_digest
-from rooflens.targets.connection import Transcript
+from rooflens.targets.transcript import Transcript
 from rooflens.worker.protocol import Bench, Pair, Paired
 
 RunPair = Callable[[Pair], Awaitable[Transcript]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rooflens.analysis import ladder, roofline
 from rooflens.analysis.peaks import Peaks
 from rooflens.analysis.roofline import Placement, Timed
-from rooflens.errors import CannotRun
+from rooflens.errors import CannotRun, TargetFault
 from rooflens.hardware import table
 from rooflens.service.ceilings import EAGER_ROUNDS, KeptCeilings, Measure, Name
 from rooflens.store.ceilings import device_key
@@ -48,6 +48,8 @@ class Roofs:
             if names and measure:
                 try:
                     await kept.take(names, measure)
+                except TargetFault:
+                    raise
                 except CannotRun as error:
                     failures.append(f"The device's ceilings could not be measured: {error}")
             probes = [kept.probe(name) for name in needed]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from rooflens.errors import CannotRun
 from rooflens.service import endings
 from rooflens.service.project import Options
-from rooflens.targets.connection import Transcript
+from rooflens.targets.connection import Order
 from rooflens.targets.pool import Pool
+from rooflens.targets.transcript import Transcript
 from rooflens.worker import protocol
 
 OWN_JOB_SECONDS = 180.0  # the user's time-out is for their code, not for our probes
@@ -23,9 +25,12 @@ class Runner:
     pool: Pool
     options: Options
     listen: Callable[[protocol.Event], None] = lambda _: None
+    may_ask: bool = True  # about an unknown host
 
-    async def run(self, job: protocol.Job, timeout: float) -> Transcript:
-        return await self.pool.run(self.options.python, job, timeout, self.listen)
+    async def run(self, job: protocol.Job, timeout: float, into: Path | None = None) -> Transcript:
+        """`into` is a folder for the files that the job sends back."""
+        order = Order(job, timeout, self.listen, self.options.include, into)
+        return await self.pool.run(self.options.target, order, self.may_ask)
 
     async def ask(self, job: protocol.Job, kind: type[_Answer]) -> _Answer:
         return answer_of(await self.run(job, OWN_JOB_SECONDS), kind, OWN_JOB_SECONDS)

@@ -12,9 +12,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from rooflens.analysis.answers import SCHEMA
 from rooflens.analysis.comparison import Figures, difference, figures, setup
 from rooflens.analysis.results import Baseline, Result
-from rooflens.errors import CannotRun
+from rooflens.errors import CannotRun, explain_invalid
 from rooflens.service.json_files import read_json
-from rooflens.service.project import explain_invalid
 
 LARGEST_MB = 256
 SHORTEST_US, LONGEST_US = 1e-6, 1e12
@@ -46,10 +45,11 @@ class SavedResults:
         best = max((_shared_tail(old.path, result.path) for old in alike), default=0)
         alike = [old for old in alike if best and _shared_tail(old.path, result.path) == best]
         alike = [old for old in alike if old.name == result.name] or alike
+        alike = [old for old in alike if old.target == result.target] or alike
         if len(alike) != 1:
             raise NoMatch(f"{self.name} has {'several results' if alike else 'no result'} for it.")
         old, ours, theirs = alike[0], setup(result), setup(alike[0])
-        points = [other for other in self.results if (other.path, other.function) == (old.path, old.function)]
+        points = [o for o in self.results if (o.path, o.function, o.target) == (old.path, old.function, old.target)]
         if not (ours and theirs) or any(point.status == "wrong" for point in points):
             raise NoMatch(f"in {self.name} it was wrong, failed or was not timed.")
         if ours != theirs:

@@ -16,9 +16,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rooflens.analysis.comparison import Figures, figures, setup
 from rooflens.analysis.results import Baseline, Basis
-from rooflens.errors import CannotRun
+from rooflens.errors import CannotRun, explain_invalid
 from rooflens.service.json_files import read_json, write_whole
-from rooflens.service.project import explain_invalid, project_root
+from rooflens.service.project import project_root
 from rooflens.service.saved import LONGEST_US, SHORTEST_US
 from rooflens.store.runs import Point, Run
 from rooflens.store.snapshots import text_digest, version_of
@@ -86,7 +86,8 @@ class Team:
     problems: list[str] = field(default_factory=list)
 
     def of_point(self, point: Point) -> dict[str, Shared]:
-        return {each.setup: each for each in self.baselines if each.point(point.path) == point}
+        """On any target: teammates have their own names for the same hardware."""
+        return {each.setup: each for each in self.baselines if each.point(point.path)[:3] == point[:3]}
 
 
 def folder_of(source: Path) -> Path:
@@ -141,7 +142,7 @@ def write(run: Run) -> Path:
     )
     folder = folder_of(source)
     stem = re.sub(r"[^A-Za-z0-9_.]", "_", run.point.kernel)[:60]
-    path = folder / f"{stem}-{text_digest(json.dumps([*run.point[1:], in_setup]))[:12]}.json"
+    path = folder / f"{stem}-{text_digest(json.dumps([*run.point[1:3], in_setup]))[:12]}.json"
     if Path(os.path.realpath(path)) != path:
         raise CannotRun(f"{path} lies behind a symbolic link, which a baseline is not written through. Remove it.")
     if path.is_file() and _is_newer(_read_to_replace(path)):

@@ -195,6 +195,7 @@ class Tracer:
         loaded, traced = transcript.last(protocol.Loaded), transcript.last(protocol.Traced)
         case = loaded.cases[-1] if loaded else None
         if traced:
+            traced.notes += transcript.notes
             now = datetime.now(timezone.utc).isoformat(timespec="seconds")
             return await asyncio.to_thread(read_dispatch, traced, now), job, case
         if (failed := transcript.last(protocol.Failed)) and failed.setup:

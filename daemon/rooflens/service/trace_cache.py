@@ -19,9 +19,8 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from rooflens.analysis.dispatch import Dispatch
-from rooflens.errors import CannotRun
+from rooflens.errors import CannotRun, explain_invalid
 from rooflens.service.json_files import read_json, write_whole
-from rooflens.service.project import explain_invalid
 from rooflens.store import traces
 from rooflens.store.database import StoreUnavailable, transact
 from rooflens.worker.protocol import Described, DeviceInfo, Fingerprinted, Trace

@@ -23,7 +23,7 @@ KEPT_RUNS = 200  # of each point
 KEPT_DAYS = 365
 
 _NAME = "(name)"  # no keyword can be spelt so
-_IS_POINT = "path = ? AND kernel = ? AND point = ?"
+IS_POINT = "path = ? AND kernel = ? AND point = ? AND target = ?"
 _DISPOSABLE = "NOT is_latest AND id NOT IN (SELECT run FROM baselines)"
 
 
@@ -31,12 +31,17 @@ class Point(NamedTuple):
     path: str
     kernel: str  # the qualified name
     params: str  # as JSON
+    target: str = "local"
 
     @classmethod
     def of(cls, result: Result, kernel: str, needs_name: bool) -> Point:
         """`needs_name` is for one function that defines several benchmarks, as a loop does."""
         values = {**result.params, **({_NAME: result.name} if needs_name else {})}
-        return cls(result.path, kernel, json.dumps(values, sort_keys=True))
+        return cls(result.path, kernel, json.dumps(values, sort_keys=True), result.target)
+
+    @property
+    def kernel_on_target(self) -> tuple[str, str, str]:
+        return self.path, self.kernel, self.target
 
     def values(self) -> dict[str, Scalar]:
         return dict(json.loads(self.params))
@@ -63,14 +68,15 @@ class Run:
 
 
 def add(database: sqlite3.Connection, runs: Sequence[Run]) -> None:
-    """One kernel's runs, which become its latest. Gives each result its number."""
-    database.execute("UPDATE runs SET is_latest = 0 WHERE is_latest = 1 AND path = ? AND kernel = ?", runs[0].point[:2])
+    """One kernel's runs on one target, which become its latest there. Gives each result its number."""
+    earlier = "is_latest = 1 AND path = ? AND kernel = ? AND target = ?"
+    database.execute(f"UPDATE runs SET is_latest = 0 WHERE {earlier}", runs[0].point.kernel_on_target)
     for run in runs:
         result, versions = run.result, (run.snapshot.version, run.compared and run.compared.version)
         for snapshot in filter(None, (run.snapshot, run.compared)):
             snapshots.save(database, snapshot)
-        row = (*run.point, setup(result), *versions, result.measured_at, result.median_us)
-        result.run = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, 1, ?, ?, '')", row).lastrowid
+        row = (*run.point[:3], setup(result), *versions, result.measured_at, result.median_us, run.point.target)
+        result.run = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, 1, ?, ?, '', ?)", row).lastrowid
         amend(database, run)
 
 
@@ -93,13 +99,13 @@ def compared_source(database: sqlite3.Connection, number: int) -> Snapshot | Non
 
 
 def recent(database: sqlite3.Connection, point: Point, most: int) -> list[Result]:
-    query = f"SELECT record FROM runs WHERE {_IS_POINT} ORDER BY id DESC LIMIT ?"
+    query = f"SELECT record FROM runs WHERE {IS_POINT} ORDER BY id DESC LIMIT ?"
     return [_record(record).result for (record,) in database.execute(query, (*point, most)).fetchall()]
 
 
 def medians(database: sqlite3.Connection, point: Point, in_setup: str, most: int) -> list[float]:
     """Oldest first."""
-    query = f"SELECT median_us FROM runs WHERE {_IS_POINT} AND setup = ? ORDER BY id DESC LIMIT ?"
+    query = f"SELECT median_us FROM runs WHERE {IS_POINT} AND setup = ? ORDER BY id DESC LIMIT ?"
     return [median for (median,) in database.execute(query, (*point, in_setup, most))][::-1]
 
 
@@ -113,17 +119,18 @@ def prune(database: sqlite3.Connection, points: Sequence[Point], now: datetime) 
     oldest = (now - timedelta(days=KEPT_DAYS)).isoformat(timespec="seconds")
     surplus = database.execute(f"{select} measured_at < ?", (oldest,)).fetchall()
     for point in points:
-        last = f"SELECT id FROM runs WHERE {_IS_POINT} ORDER BY id DESC LIMIT 1 OFFSET {KEPT_RUNS}"
-        surplus += database.execute(f"{select} {_IS_POINT} AND id <= ({last})", point * 2).fetchall()
+        last = f"SELECT id FROM runs WHERE {IS_POINT} ORDER BY id DESC LIMIT 1 OFFSET {KEPT_RUNS}"
+        surplus += database.execute(f"{select} {IS_POINT} AND id <= ({last})", point * 2).fetchall()
     database.executemany("DELETE FROM runs WHERE id = ?", [row[:1] for row in surplus])
     for version in {version for row in surplus for version in row[1:] if version}:
         snapshots.drop_if_unused(database, version)
 
 
 def _load(database: sqlite3.Connection, where: str, value: object) -> list[Run]:
-    rows = database.execute(f"SELECT path, kernel, point, version, record FROM runs WHERE {where}", (value,)).fetchall()
-    sources = {key: snapshots.load(database, *key) for key in {(row[0], row[3]) for row in rows}}
-    return [Run(Point(*row[:3]), _record(row[4]), sources[row[0], row[3]]) for row in rows]
+    query = f"SELECT path, kernel, point, target, version, record FROM runs WHERE {where}"
+    rows = database.execute(query, (value,)).fetchall()
+    sources = {key: snapshots.load(database, *key) for key in {(row[0], row[4]) for row in rows}}
+    return [Run(Point(*row[:4]), _record(row[5]), sources[row[0], row[4]]) for row in rows]
 
 
 def _record(compressed: bytes) -> Record:

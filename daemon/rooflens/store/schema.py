@@ -35,4 +35,18 @@ MIGRATIONS = [
     CREATE TABLE traces (key TEXT PRIMARY KEY, expression TEXT NOT NULL, record BLOB NOT NULL);
     CREATE INDEX traces_by_expression ON traces (expression)
     """,
+    """
+    ALTER TABLE runs ADD COLUMN target TEXT NOT NULL DEFAULT 'local';
+    DROP INDEX runs_by_point;
+    CREATE INDEX runs_by_point ON runs (path, kernel, point, target, id);
+
+    ALTER TABLE baselines RENAME TO local_baselines;
+    CREATE TABLE baselines (
+        path TEXT NOT NULL, kernel TEXT NOT NULL, point TEXT NOT NULL, target TEXT NOT NULL, setup TEXT NOT NULL,
+        run INTEGER NOT NULL, kind TEXT NOT NULL, shared_version TEXT,
+        PRIMARY KEY (path, kernel, point, target, setup));
+    INSERT INTO baselines SELECT path, kernel, point, 'local', setup, run, kind, shared_version FROM local_baselines;
+    DROP TABLE local_baselines;
+    CREATE INDEX baselines_by_run ON baselines (run)
+    """,
 ]

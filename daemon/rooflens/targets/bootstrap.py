@@ -6,21 +6,31 @@ import json
 from functools import cache
 from pathlib import Path
 
+STEP = "@@rooflens-step "  # starts a line that says how far the start has come
+SOURCE = "source"  # the step at which the program waits for the worker's source
+
 # The working folder leaves the path first, or a user's json.py would run before any click.
 # No request is sent until the worker has answered, so the buffered read cannot swallow one.
-_PROGRAM = """\
+# The alarm frees an allocation that was granted after the link had gone silent.
+_PROGRAM = f"""\
 import sys
 sys.path[:] = filter(None, sys.path)
 if sys.version_info < (3, 9):
     sys.exit("It is Python %d.%d, and kernels need 3.9 or later." % sys.version_info[:2])
-import json, os, tempfile
-files = json.loads(sys.stdin.buffer.readline())
-home = tempfile.mkdtemp(prefix="rooflens-worker-")
-for name, text in files.items():
-    path = os.path.join(home, name)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "wb") as file:
-        file.write(text.encode())
+import json, os, shutil, signal, tempfile
+signal.alarm(60)
+os.write(1, b"\\n{STEP}{SOURCE}\\n")
+files, home = json.loads(sys.stdin.buffer.readline() or sys.exit()), ""
+try:
+    home = tempfile.mkdtemp(prefix="rooflens-worker-")
+    for name, text in files.items():
+        path = os.path.join(home, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as file:
+            file.write(text.encode())
+except OSError as error:
+    shutil.rmtree(home, ignore_errors=True)
+    sys.exit("Its temporary folder cannot take the worker (%s). Free some space there, or set TMPDIR." % error.strerror)
 sys.path.insert(0, home)
 from rooflens.worker.supervisor import main
 main(home)
@@ -29,6 +39,11 @@ main(home)
 
 def command(python: str) -> list[str]:
     return [python, "-c", _PROGRAM]
+
+
+def one_line() -> str:
+    """The program with no newline or backslash, which csh and fish would not pass on as they are."""
+    return f'exec(bytes.fromhex("{_PROGRAM.encode().hex()}"))'
 
 
 @cache

@@ -33,13 +33,16 @@ def default_python() -> str:
     return shutil.which("python3") or shutil.which("python") or sys.executable
 
 
+def spawn(command: list[str], pipe_bytes: int = -1) -> subprocess.Popen[bytes]:
+    """In its own session a Ctrl-C does not reach it, so it ends in good order when its input does."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, pipesize=pipe_bytes)
+
+
 def begin(python: str) -> None:
     """One that nothing takes ends with its input, when this process does."""
     with contextlib.suppress(OSError, ValueError):  # the usual start then says what is wrong
-        pipe, command = subprocess.PIPE, bootstrap.command(python)
-        process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, pipesize=_PIPE_BYTES
-        )
+        process = spawn(bootstrap.command(python), _PIPE_BYTES)
         assert process.stdin
         os.set_blocking(process.stdin.fileno(), False)
         _started[python] = Started(process, os.write(process.stdin.fileno(), bootstrap.payload()))

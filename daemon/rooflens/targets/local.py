@@ -3,72 +3,61 @@
 from __future__ import annotations
 
 import asyncio
-import os
-from asyncio.subprocess import PIPE
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+import contextlib
+import subprocess
 from functools import partial
 from typing import IO
 
 from rooflens.errors import CannotRun
-from rooflens.targets import bootstrap, head_start
+from rooflens.targets import bootstrap, head_start, launch
+from rooflens.targets.link import Link
+from rooflens.targets.target import Target
 
-LONGEST_MESSAGE_BYTES = 256 << 20
 EXIT_POLL_SECONDS = 0.002
+TERMINATE_SECONDS = 3.0
 
 
-@dataclass
-class Link:
-    """To a worker that is being sent its source."""
-
-    stdin: asyncio.StreamWriter | asyncio.WriteTransport
-    stdout: asyncio.StreamReader
-    stderr: asyncio.StreamReader
-    returncode: Callable[[], int | None]
-    wait: Callable[[], Awaitable[object]]
-    terminate: Callable[[], None]
-    kill: Callable[[], None]
-
-
-async def start(python: str) -> Link:
-    if os.name != "posix":
-        raise CannotRun("Kernels run on Linux and macOS. On Windows, open the folder in WSL.")
-    if started := head_start.take(python):
-        return await _adopt(started)
+async def start(target: Target) -> Link:
+    command = launch.command(target)
+    is_direct = command == bootstrap.command(target.python)
+    early = head_start.take(target.python) if is_direct else None
     try:
-        # In its own session a Ctrl-C does not reach it, so it ends in good order when its input does.
-        process = await asyncio.create_subprocess_exec(
-            *bootstrap.command(python),
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            start_new_session=True,
-            limit=LONGEST_MESSAGE_BYTES,
-        )
+        process = early.process if early else head_start.spawn(command)
     except (OSError, ValueError) as error:
         raise CannotRun(
-            f"The interpreter {python} cannot be started: {getattr(error, 'strerror', error)}. "
-            "Name a Python that has torch with --python or the rooflens.python setting."
+            f"The interpreter {target.python} cannot be started: {getattr(error, 'strerror', error)}. "
+            f"Install it, or {target.how_to_choose_python}."
         ) from error
-    assert process.stdin and process.stdout and process.stderr
-    process.stdin.write(bootstrap.payload())
-    streams = process.stdin, process.stdout, process.stderr
-    return Link(*streams, lambda: process.returncode, process.wait, process.terminate, process.kill)
-
-
-async def _adopt(started: head_start.Started) -> Link:
-    process, loop = started.process, asyncio.get_running_loop()
+    loop = asyncio.get_running_loop()
+    transport, flow = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, process.stdin)
+    stdin, transports = asyncio.StreamWriter(transport, flow, None, loop), []
+    if is_direct:
+        stdin.write(bootstrap.payload()[early.sent if early else 0 :])
 
     async def reader(pipe: IO[bytes] | None) -> asyncio.StreamReader:
-        stream = asyncio.StreamReader(LONGEST_MESSAGE_BYTES)
-        await loop.connect_read_pipe(partial(asyncio.StreamReaderProtocol, stream), pipe)
+        stream = asyncio.StreamReader(1 << 20)
+        transports.append((await loop.connect_read_pipe(partial(asyncio.StreamReaderProtocol, stream), pipe))[0])
         return stream
 
-    async def wait() -> None:
-        while process.poll() is None:
-            await asyncio.sleep(EXIT_POLL_SECONDS)
+    def write(data: bytes) -> None:
+        if not stdin.is_closing():
+            stdin.write(data)
 
-    stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-    stdin.write(bootstrap.payload()[started.sent :])
-    streams = stdin, await reader(process.stdout), await reader(process.stderr)
-    return Link(*streams, process.poll, wait, process.terminate, process.kill)
+    async def close(patience: float) -> None:
+        if not transport.is_closing():
+            transport.abort()
+        await _end(process, patience)
+        for each in transports:
+            each.close()
+
+    return Link(await reader(process.stdout), await reader(process.stderr), write, stdin.drain, close, is_direct)
+
+
+async def _end(process: subprocess.Popen[bytes], patience: float) -> None:
+    for insist, seconds in ((process.terminate, patience), (process.kill, TERMINATE_SECONDS), (None, 1.0)):
+        deadline = asyncio.get_running_loop().time() + seconds
+        while process.poll() is None and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(EXIT_POLL_SECONDS)
+        if insist:
+            with contextlib.suppress(OSError):
+                insist()

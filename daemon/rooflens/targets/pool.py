@@ -1,51 +1,56 @@
-"""Keeps one warm worker for each interpreter, and runs one thing at a time."""
+"""Keeps one warm worker for each target, and runs one thing at a time on each machine."""
 
 from __future__ import annotations
 
 import asyncio
+import collections
 import logging
-from collections.abc import Callable
 
-from rooflens.targets.connection import Connection, Transcript
+from rooflens.errors import TargetFault
+from rooflens.targets.connection import Connection, Order
+from rooflens.targets.link import Consent
+from rooflens.targets.startup import Startup
+from rooflens.targets.target import Target
+from rooflens.targets.transcript import Transcript
 from rooflens.worker import protocol
-
-IDLE_SECONDS = 30 * 60.0
 
 log = logging.getLogger(__name__)
 
 
 class Pool:
-    def __init__(self, idle_seconds: float = IDLE_SECONDS) -> None:
-        self._idle_seconds = idle_seconds
-        self._connections: dict[str, Connection] = {}
-        self._expiries: dict[str, asyncio.Task[None]] = {}
+    def __init__(self, consent: Consent | None = None) -> None:
+        self._consent = consent
+        self._connections: dict[Target, Connection] = {}
+        self._expiries: dict[Target, asyncio.Task[None]] = {}
         # Starting a worker takes a turn too: importing torch would disturb another's timing.
-        self._turn = asyncio.Lock()
+        self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
 
-    def is_warm(self, python: str) -> bool:
-        connection = self._connections.get(python)
+    def is_warm(self, target: Target) -> bool:
+        connection = self._connections.get(target)
         return connection is not None and connection.alive and connection.ready is not None
 
-    async def run(
-        self, python: str, job: protocol.Job, timeout: float, listen: Callable[[protocol.Event], None]
-    ) -> Transcript:
-        if self._turn.locked():
-            listen(protocol.Stage("waiting for its turn", waiting=True))
-        async with self._turn:
-            if python in self._expiries:
-                self._expiries.pop(python).cancel()
-            if python in self._connections and not self._connections[python].alive:
-                await self._connections.pop(python).close()
-            if python not in self._connections:
-                self._connections[python] = await Connection.open(python)
-            if protocol.needs_torch(job) and not self.is_warm(python):
-                listen(protocol.Stage("starting Python and torch", waiting=True))
-                ready = await self._connections[python].load_torch()
-                log.info("Worker ready: %s, Python %s, torch %s", ready.python, ready.python_version, ready.torch)
+    async def run(self, target: Target, order: Order, may_ask: bool = True) -> Transcript:
+        """Without `may_ask`, an unknown host is refused: nobody is waiting to be asked about it."""
+        turn = self._turns[target.machine]
+        if turn.locked():
+            order.listen(protocol.Stage("waiting for its turn", waiting=True))
+        async with turn:
+            if target in self._expiries:
+                self._expiries.pop(target).cancel()
             try:
-                return await self._connections[python].run(job, timeout, listen)
+                was_warm = self.is_warm(target)
+                transcript = await self._attempt(target, order, may_ask)
+                if transcript.lost and was_warm and not transcript.events:  # it had gone while it was idle
+                    transcript = await self._attempt(target, order, may_ask)
             finally:
-                self._expiries[python] = asyncio.create_task(self._expire(python))
+                self._expiries[target] = asyncio.create_task(self._expire(target))
+        if transcript.lost and target.is_remote:
+            stage = transcript.last(protocol.Stage)
+            raise TargetFault(
+                f"{target.label}The link was lost{f' ({stage.name})' if stage else ''}. {transcript.lost} "
+                "The job ends there by itself, and nothing of it is kept. Run it again to reconnect."
+            )
+        return transcript
 
     async def close(self) -> None:
         for expiry in self._expiries.values():
@@ -53,7 +58,31 @@ class Pool:
         connections, self._connections = self._connections, {}
         await asyncio.gather(*(connection.close() for connection in connections.values()))
 
-    async def _expire(self, python: str) -> None:
-        await asyncio.sleep(self._idle_seconds)
-        if python in self._connections:
-            await self._connections.pop(python).close()
+    async def _attempt(self, target: Target, order: Order, may_ask: bool) -> Transcript:
+        cargo = None
+        if target.needs_files:
+            from rooflens.targets.sync.cargo import pack
+
+            cargo = await asyncio.to_thread(pack, order.job, order.include, target.name)
+        for other, connection in list(self._connections.items()):
+            # What a target's definition was before an edit may hold the only allocation that there is.
+            if other.machine == target.machine and (not connection.alive or (other != target and other.launcher)):
+                await self._connections.pop(other).close(patience=0.2)
+        if target not in self._connections:
+            channel = await Startup(target, order.listen).run(self._consent if may_ask else None)
+            self._connections[target] = Connection(channel, target)
+        connection = self._connections[target]
+        if protocol.needs_torch(order.job) and not connection.ready:
+            order.listen(protocol.Stage("starting Python and torch", waiting=True))
+            ready = await connection.load_torch()
+            log.info(
+                "Worker ready on %s: %s %s, torch %s", target.name, ready.python, ready.python_version, ready.torch
+            )
+        transcript = await connection.run(order, cargo)
+        transcript.notes = cargo.notes if cargo else []
+        return transcript
+
+    async def _expire(self, target: Target) -> None:
+        await asyncio.sleep(target.idle_seconds)
+        if target in self._connections:
+            await asyncio.shield(self._connections.pop(target).close())

@@ -61,6 +61,10 @@ def _run(request: protocol.Request, scratch: str, emit: Callable[[protocol.Event
         from rooflens.worker.setups import fingerprint
 
         emit(fingerprint())
+    elif isinstance(request, protocol.FindTools):
+        from rooflens.worker.profiling.tools import toolbox
+
+        emit(toolbox())
     elif isinstance(request, protocol.Compile) and not request.is_python:
         from rooflens.worker.compiling import nvcc
 

@@ -89,7 +89,8 @@ class JobProcess:
 def _become_job(pipes: tuple[int, int, int], output: int, inherited: list[int]) -> None:
     try:
         os.setsid()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
         os.dup2(output, 1)
         os.dup2(output, 2)
         for descriptor in (*inherited, output):

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Union, get_args
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 HANDSHAKE = b"@@rooflens-worker 1"
 BUILD_MODULE = "built_for_tracing"  # the function in a traced expression that makes an nn module ready
@@ -38,6 +41,11 @@ class Fingerprint:
 
 
 @dataclass
+class FindTools:
+    """List the profilers that are installed."""
+
+
+@dataclass
 class Describe:
     device: str | None = None
 
@@ -59,6 +67,7 @@ class Bench:
     past: bool = False  # `buffers` are an earlier version, laid over the work tree
     absent: list[str] = field(default_factory=list)  # files which that version did not have
     stamps: dict[str, str] = field(default_factory=dict)  # files that it used, which must still be as they were
+    search_path: list[str] = field(default_factory=list)  # folders that stand in for an editable install
 
 
 @dataclass
@@ -131,7 +140,7 @@ class Cancel:
     want_stack: bool = False
 
 
-Job = Union[Survey, Fingerprint, Describe, Bench, Pair, MeasureCeilings, Compile, Trace]
+Job = Union[Survey, Fingerprint, FindTools, Describe, Bench, Pair, MeasureCeilings, Compile, Trace]
 Request = Union[Job, LoadTorch, Cancel]
 
 
@@ -141,7 +150,7 @@ def root_of(job: Request) -> str | None:
 
 
 def needs_torch(job: Job) -> bool:
-    return job.is_python if isinstance(job, Compile) else not isinstance(job, (Survey, Fingerprint))
+    return job.is_python if isinstance(job, Compile) else not isinstance(job, (Survey, Fingerprint, FindTools))
 
 
 # Values inside events.
@@ -438,6 +447,21 @@ class Inventory:
 
 
 @dataclass
+class Program:
+    name: str
+    path: str
+    version: str | None
+
+
+@dataclass
+class Toolbox:
+    node: str
+    platform: str
+    python: Program
+    profilers: list[Program]
+
+
+@dataclass
 class Measured:
     device: DeviceInfo
     inputs: list[str]
@@ -484,7 +508,7 @@ class Ended:
 
 
 _Progress = Union[Ready, Stage, Output, Loaded, Source, Opaque, Restart, Ended]
-_Answer = Union[Failed, Inventory, Fingerprinted, Described, Measured, Paired, Ceilings, Compiled, Traced]
+_Answer = Union[Failed, Inventory, Toolbox, Fingerprinted, Described, Measured, Paired, Ceilings, Compiled, Traced]
 Event = Union[_Progress, _Answer]
 
 _REQUESTS: dict[str, type[Request]] = {kind.__name__: kind for kind in get_args(Request)}
@@ -496,7 +520,7 @@ def device_id(spelling: str) -> str:
     return "cpu" if kind == "cpu" else f"{'cuda' if kind in ('rocm', 'hip') else kind}:{index or 0}"
 
 
-def encode(message: Request | Event) -> bytes:
+def encode(message: DataclassInstance) -> bytes:
     return json.dumps({"type": type(message).__name__, **asdict(message)}).encode() + b"\n"
 
 

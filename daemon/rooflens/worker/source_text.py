@@ -39,6 +39,12 @@ def is_code(path: str) -> bool:
     return path.endswith((".py", *NATIVE_SUFFIXES))
 
 
+def may_hold_source(folder: str) -> bool:
+    name = os.path.basename(folder)
+    is_environment = os.path.exists(f"{folder}/pyvenv.cfg") or os.path.exists(f"{folder}/conda-meta")
+    return not (name.startswith(".") or name in ("node_modules", "site-packages", "__pycache__") or is_environment)
+
+
 def is_data_text(data: bytes) -> bool:
     """Whether a file that is not code is small, plain text, which a snapshot can hold."""
     try:

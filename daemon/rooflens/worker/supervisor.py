@@ -13,11 +13,13 @@ import signal
 import sys
 import tempfile
 import time
+from typing import cast
 
-from rooflens.worker import protocol
-from rooflens.worker.failures import frames_in_dump
-from rooflens.worker.pipes import LineReader, write_all
+from rooflens.worker import carriage, protocol
+from rooflens.worker.depot.receiving import Delivery, Withdrawn
+from rooflens.worker.failures import SetupError, frames_in_dump
 from rooflens.worker.processes import JobProcess, Nursery
+from rooflens.worker.wire import Readable, Wire
 
 OUTPUT_LIMIT_BYTES = 64 * 1024
 EXIT_POLL_SECONDS = 0.25
@@ -27,45 +29,64 @@ STACK_DUMP_SECONDS = 0.2
 class Supervisor:
     def __init__(self, home: str) -> None:
         self._home = home
-        # From here on, nothing that reads stdin or prints can touch the messages.
-        self._requests = LineReader(os.dup(0))
-        self._events = os.dup(1)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
-        self._queue: list[protocol.Request] = []
+        self._wire = Wire()
+        self._nursery = Nursery(home, private=self._wire.descriptors)
+        self._delivery = Delivery(self._wire, home)
         self._output_bytes = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def serve(self) -> None:
-        write_all(self._events, b"\n" + protocol.HANDSHAKE + b"\n")
-        nursery = Nursery(self._home, private=[self._requests.descriptor, self._events])
+        wire = self._wire
+        wire.write(b"\n" + protocol.HANDSHAKE + b"\n")
         try:
-            while not self._requests.closed:
-                if not self._queue:
-                    self._receive()
+            while not wire.closed:
+                if not wire.requests:
+                    wire.wait()
                     continue
-                request = self._queue.pop(0)
+                request = wire.requests.pop(0)
                 if isinstance(request, protocol.LoadTorch):
-                    self._load_torch(nursery)
-                elif not isinstance(request, protocol.Cancel):  # one that crossed its job's end
-                    self._run(request, nursery)
-                    nursery.prepare()
+                    self._load_torch()
+                elif not isinstance(request, (protocol.Cancel, carriage.Piece)):  # those crossed their job's end
+                    self._send(self._take_on(request))
+                    self._nursery.prepare()
         finally:
-            nursery.close()
+            self._nursery.close()
 
-    def _load_torch(self, nursery: Nursery) -> None:
+    def _load_torch(self) -> None:
         importlib.invalidate_caches()
         try:
             import torch
         except Exception as error:
             self._send(protocol.Failed(_torch_advice(error), setup=True))
             return
-        nursery.preload()
+        self._nursery.preload()
         self._send(protocol.Ready(sys.executable, platform.python_version(), str(torch.__version__)))
 
-    def _run(self, job: protocol.Job, nursery: Nursery) -> None:
-        scratch = tempfile.mkdtemp(dir=self._home)
-        process = nursery.take(getattr(job, "startup_env", {}))
+    def _take_on(self, request: carriage.Inbound | protocol.Job) -> protocol.Ended:
+        self._delivery = Delivery(self._wire, self._home)
+        try:
+            if not isinstance(request, carriage.Shipment):
+                return self._run(cast(protocol.Job, request))
+            job = self._delivery.accept(request)
+            self._send(protocol.Stage("starting"))  # the time-out runs from here
+            return self._run(cast(protocol.Job, job))
+        except SetupError as error:
+            self._send(protocol.Failed(str(error), setup=True))
+        except Withdrawn:
+            pass
+        finally:
+            self._delivery.close()
+        return protocol.Ended(1, [])
+
+    def _run(self, job: protocol.Job) -> protocol.Ended:
+        try:
+            scratch = tempfile.mkdtemp(dir=self._home)
+        except OSError as error:
+            raise SetupError(
+                f"The job has no scratch folder in {os.path.dirname(self._home)} ({error.strerror}). "
+                "Free some space there, or set TMPDIR to another folder."
+            ) from error
+        process = self._nursery.take(getattr(job, "startup_env", {}))
         self._output_bytes = 0
         try:
             process.assign(job, scratch)
@@ -76,32 +97,30 @@ class Supervisor:
             pass
         process.close()
         frames = frames_in_dump(scratch, root) if (root := protocol.root_of(job)) else []
+        self._send_artifacts(os.path.join(scratch, carriage.ARTIFACTS))
         shutil.rmtree(scratch, ignore_errors=True)
-        self._send(protocol.Ended(returncode, frames))
+        return protocol.Ended(returncode, frames)
 
     def _relay(self, process: JobProcess) -> None:
         """Forward the job's events and output until it ends or is no longer wanted."""
-        sources: list[LineReader | int] = [self._requests, process.events, process.output]
-        while not self._requests.closed:
-            if self._queue and isinstance(self._queue[0], protocol.Cancel):
-                if self._queue[0].want_stack:
+        sources: list[Readable] = [process.events, process.output]
+        while not self._wire.closed:
+            if cancel := self._wire.cancellation():
+                if cancel.want_stack:
                     process.signal(signal.SIGUSR1)
                     time.sleep(STACK_DUMP_SECONDS)
                 return
             # Asked first, so that no event written before the exit is missed. The pipes alone
             # cannot tell, as the job's own children may hold them open.
             exited = process.exited()
-            wait = 0 if exited else 0.002 if process.events.closed else EXIT_POLL_SECONDS
-            ready = select.select(sources, [], [], wait)[0]
-            if self._requests in ready:
-                self._receive()
+            ready = self._wire.wait(sources, 0 if exited else 0.002 if process.events.closed else EXIT_POLL_SECONDS)
             if process.output in ready and not self._relay_output(process):
                 sources.remove(process.output)
             if process.events in ready:
                 for line in process.events.read():
                     if not line:  # the job's sign that it has said everything
                         return
-                    write_all(self._events, line + b"\n")
+                    self._wire.write(self._delivery.outward(line + b"\n"))
                 if process.events.closed:
                     sources.remove(process.events)
             elif exited:
@@ -116,23 +135,32 @@ class Supervisor:
             self._send(protocol.Output(self._decoder.decode(data[:room]) + cut))
         return bool(data)
 
-    def _receive(self) -> None:
-        self._queue += map(protocol.decode_request, self._requests.read())
+    def _send_artifacts(self, folder: str) -> None:
+        paths = [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in sorted(names)]
+        for path in filter(os.path.isfile, paths):
+            with open(path, "rb") as file:
+                for piece in carriage.pieces(os.path.relpath(path, folder), file):
+                    self._wire.wait(seconds=0)
+                    if self._wire.closed or self._wire.cancellation():
+                        return
+                    self._wire.send(piece)
 
     def _send(self, event: protocol.Event) -> None:
-        write_all(self._events, protocol.encode(event))
+        self._wire.write(self._delivery.outward(protocol.encode(event)))
 
 
 def _torch_advice(error: Exception) -> str:
-    choose = "choose another interpreter with --python or the rooflens.python setting"
+    """The daemon adds how to choose another interpreter."""
     if isinstance(error, ModuleNotFoundError) and error.name == "torch":
-        return f"{sys.executable} has no torch. Run `{sys.executable} -m pip install torch`, or {choose}."
-    return f"{sys.executable} cannot import torch ({type(error).__name__}: {error}). Reinstall it, or {choose}."
+        return f"{sys.executable} has no torch. Run `{sys.executable} -m pip install torch`"
+    return f"{sys.executable} cannot import torch ({type(error).__name__}: {error}). Reinstall it"
 
 
 def main(home: str) -> None:
     """`home` is a private folder that holds the worker's source, and goes when the worker does."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    signal.alarm(0)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(1))
     try:
         with contextlib.suppress(BrokenPipeError):
             Supervisor(home).serve()

@@ -42,7 +42,7 @@ class Workspace:
         # An earlier version may have had other modules and packages, so it finds them in the mirror.
         seen: Callable[[str], str] = self.mirror.visible_path if self._request.past else str
         base, parts = _module_location(seen(path), seen(root), self.reads.source(path))
-        self._path = [base, *map(seen, sys.path)]
+        self._path = [base, *map(seen, [*self._request.search_path, *sys.path])]
         nearby = map(seen, (os.path.dirname(path), self._request.cwd, root))
         self._path += [entry for entry in nearby if entry not in self._path]
         sys.argv = [path]

@@ -1,0 +1,132 @@
+"""`rooflens targets`: lists them, adds one, and says step by step what works on one."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rooflens.analysis.answers import Answer
+from rooflens.errors import CannotRun
+from rooflens.service.project import definitions
+from rooflens.service.runner import Runner
+from rooflens.targets import launch, ssh_config
+from rooflens.targets.head_start import default_python
+from rooflens.targets.startup import CONNECTION, StartFailed
+from rooflens.targets.target import LOCAL, Target
+from rooflens.worker import protocol
+
+FILES, TORCH, DEVICES, PROFILERS = "files", "torch", "devices", "profilers"
+
+
+@dataclass
+class Listed:
+    name: str
+    host: str | None = None
+    port: int | None = None
+    python: str | None = None
+    setup: str | None = None
+    launcher: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass
+class Listing(Answer):
+    file: str | None = None
+    targets: list[Listed] = field(default_factory=list)
+    ssh_hosts: list[str] = field(default_factory=list)  # in the ssh config, and not yet targets
+    added: str | None = None
+
+
+@dataclass
+class Step:
+    name: str
+    ok: bool | None = None  # None: an earlier step stood in its way
+    detail: str | None = None
+
+
+@dataclass
+class Choosable:
+    id: str
+    name: str
+
+
+@dataclass
+class Check(Answer):
+    steps: list[Step] = field(default_factory=list)
+    devices: list[Choosable] = field(default_factory=list)
+
+
+def list_targets(answer: Listing) -> None:
+    known, python = definitions(), default_python()
+    answer.file, answer.targets = str(known.path), [Listed(LOCAL, python=python)]
+    for name in known.names:
+        try:
+            each = known.target(name, python)
+            answer.targets.append(Listed(name, each.host, each.port, each.python, each.setup, list(each.launcher)))
+        except CannotRun as error:
+            answer.targets.append(Listed(name, error=str(error)))
+    taken = {word for each in answer.targets for word in (each.name, each.host)}
+    answer.ssh_hosts = [alias for alias in ssh_config.aliases() if alias not in taken]
+
+
+def add_target(answer: Listing, name: str, given: dict[str, Any]) -> None:
+    """With nothing but a name, that is taken for a host."""
+    table = {key: value for key, value in given.items() if value not in (None, "", [])}
+    definitions().add(
+        name, table if table.keys() & {"host", "launcher", "python", "setup"} else {"host": name, **table}
+    )
+    list_targets(answer)
+    answer.added = name
+
+
+async def check(answer: Check, runner: Runner) -> None:
+    target = runner.options.target
+    steps = {step.name: step for step in _planned(target)}
+    answer.steps, current = list(steps.values()), CONNECTION
+
+    def passed(name: str, detail: str) -> None:
+        steps[name].ok, steps[name].detail = True, detail
+
+    try:
+        inventory = await runner.survey()
+        current = FILES if FILES in steps else PROFILERS
+        _pass_until(answer.steps, launch.PYTHON)
+        toolbox = await runner.ask(protocol.FindTools(), protocol.Toolbox)
+        passed(launch.PYTHON, f"{toolbox.python.path}, Python {toolbox.python.version}, on {toolbox.node}")
+        _pass_until(answer.steps, TORCH)
+        programs = [f"{each.name} {each.version or ''}".strip() for each in toolbox.profilers]
+        current = TORCH
+        best = (await replace(runner, options=replace(runner.options, device=None)).describe()).device
+        passed(TORCH, best.torch + (f", {best.runtime}" if best.runtime else ""))
+        current, present = DEVICES, inventory.devices
+        chosen = (await runner.describe()).device if runner.options.device else best
+        answer.devices = [Choosable(each.id, each.name) for each in present if best.kind != "cpu" or each.kind == "cpu"]
+        passed(DEVICES, ", ".join(f"{each.id} {each.name}" for each in present) + f"; kernels run on {chosen.id}")
+        passed(PROFILERS, ", ".join([*programs, "torch.profiler"]))
+        answer.warnings += inventory.problems
+        if best.kind == "cpu" and len(present) > 1:
+            answer.warnings.append(f"torch {best.torch} cannot use the GPU. Install a GPU build.")
+    except CannotRun as error:
+        failed = error.step if isinstance(error, StartFailed) else current
+        failed = failed if failed in steps else launch.PYTHON
+        _pass_until(answer.steps, failed)
+        steps[failed].ok, steps[failed].detail = False, str(error).removeprefix(f"{target.name}: ")
+        raise
+
+
+def _planned(target: Target) -> list[Step]:
+    port = f", port {target.port}" if target.port else ""
+    steps = [Step(CONNECTION, detail=f"{target.host}{port}" if target.host else "this machine")]
+    around = [Step(launch.SETUP, detail=target.setup)] * bool(target.setup)
+    around += [Step(launch.LAUNCHER, detail=shlex.join(target.launcher))] * bool(target.launcher)
+    steps += reversed(around) if launch.sets_up_inside(target) else around
+    files = [Step(FILES, detail="its cache can be written")] * target.needs_files
+    return [*steps, Step(launch.PYTHON, detail=target.python), *files, Step(TORCH), Step(DEVICES), Step(PROFILERS)]
+
+
+def _pass_until(steps: list[Step], name: str) -> None:
+    for step in steps:
+        if step.name == name:
+            return
+        step.ok = True

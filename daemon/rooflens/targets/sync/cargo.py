@@ -1,0 +1,157 @@
+"""One job packed for a target: its paths marked, and its files named by their hashes."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from rooflens.errors import CannotRun
+from rooflens.targets.sync.needs import MOST_FILES, Needs
+from rooflens.targets.sync.project_files import ProjectFiles
+from rooflens.worker import carriage, protocol
+from rooflens.worker.carriage import BLOB, TREE
+from rooflens.worker.mirror import inside
+from rooflens.worker.protocol import Bench
+from rooflens.worker.source_text import LARGEST_HASHED_BYTES, decode_source, encode_source, is_code
+
+MOST_INCLUDED_GB = 4
+
+_NOT_THERE = re.compile("No module named|No such file|FileNotFoundError|cannot open shared object|cannot open source")
+_HOW_TO_SEND = "`include` under [tool.rooflens] in pyproject.toml"
+
+
+def pack(job: protocol.Job, include: tuple[str, ...], target: str) -> Cargo | None:
+    """None for a job that has no files."""
+    if isinstance(job, protocol.FindTools):  # so that checking a target tries its cache
+        return Cargo(job, "/", (), target)
+    main = (
+        job if isinstance(job, Bench) else job.new if isinstance(job, protocol.Pair) else getattr(job, "source", None)
+    )
+    return Cargo(job, main.root, include, target) if main else None
+
+
+class Cargo:
+    def __init__(self, job: protocol.Job, root: str, include: tuple[str, ...], target: str) -> None:
+        self.shipment = carriage.Shipment("", root, {})
+        self.notes: list[str] = []
+        self._target = target
+        self._project = ProjectFiles(root)
+        self._parcels: dict[str, bytes | str] = {}  # contents, or a path to read them from
+        self._included = self._find_included(include)
+        self.shipment.job = protocol.encode(self._relocated(job)).decode()
+
+    def pieces(self, digests: list[str]) -> Iterator[carriage.Piece]:
+        for digest in digests:
+            parcel = self._parcels.get(digest, b"")
+            try:
+                with io.BytesIO(parcel) if isinstance(parcel, bytes) else open(parcel, "rb") as file:
+                    yield from carriage.pieces(digest, file)
+            except OSError:  # the target finds that it is not what was promised
+                yield carriage.Piece(digest, "", True)
+
+    def text(self, digest: str) -> str | None:
+        parcel = self._parcels.get(digest)
+        return decode_source(parcel) if isinstance(parcel, bytes) else None
+
+    def advised(self, event: protocol.Event) -> protocol.Event:
+        if isinstance(event, protocol.Failed) and not event.setup and _NOT_THERE.search(event.message):
+            advice = f"{self._target} is sent only the source that the job names. Add other files to {_HOW_TO_SEND}"
+            also = ", or install the package there." if "No module" in event.message else "."
+            return replace(event, message=f"{event.message.rstrip('.')}. {advice}{also}")
+        return event
+
+    def _relocated(self, job: protocol.Job) -> protocol.Job:
+        if isinstance(job, Bench):
+            return self._version(job)
+        if isinstance(job, protocol.Pair):
+            return replace(job, new=self._version(job.new), old=self._version(job.old))
+        if isinstance(job, protocol.Compile):
+            flags = [f"-I{self._marked(flag[2:])}" if flag.startswith("-I") else flag for flag in job.nvcc_flags]
+            return replace(job, source=self._version(job.source), nvcc_flags=flags)
+        if isinstance(job, protocol.Trace) and job.source:
+            return replace(job, source=self._version(job.source))
+        return job
+
+    def _version(self, job: Bench) -> Bench:
+        """Today's text is laid out as files. An earlier version's is laid over those, as it is at home."""
+        needs, shipment, earlier = Needs(job, self._project), self.shipment, {}
+        needs.gather(filter(is_code, self._included))
+        data = {path: job.buffers.get(path) for path in self._included if path not in needs.contents}
+        texts = {**needs.contents, **{path: encode_source(text) for path, text in data.items() if text and job.past}}
+        for path, contents in texts.items():
+            if job.past and path in job.buffers:
+                earlier[TREE + path] = BLOB + (digest := self._hold(contents))
+                shipment.texts.append(digest)
+            elif path not in shipment.files:
+                shipment.files[path] = self._hold(contents)
+        for path in data.keys() - shipment.files.keys():
+            self._add_file(path)
+        shipment.folders += [job.cwd, job.root]
+        if left := sorted(os.path.relpath(path, job.root) for path in needs.named_data - set(self._included)):
+            self.notes = [
+                f"The code names {', '.join(left[:3])}, which {self._target} was not sent. "
+                f"If it reads that, add it to {_HOW_TO_SEND}."
+            ]
+        return replace(
+            job,
+            path=job.path and TREE + job.path,
+            root=TREE + job.root,
+            cwd=TREE + job.cwd,
+            buffers=earlier,
+            absent=[TREE + path for path in job.absent],
+            stamps={TREE + path: stamp for path, stamp in job.stamps.items()},
+            search_path=[TREE + folder for folder in needs.search_path],
+        )
+
+    def _marked(self, path: str) -> str:
+        """One outside the project is the target's own."""
+        return TREE + path if inside(f"{path}/", self.shipment.root) else path
+
+    def _hold(self, contents: bytes) -> str:
+        digest = hashlib.sha256(contents).hexdigest()
+        self._parcels[digest] = contents
+        return digest
+
+    def _add_file(self, path: str) -> None:
+        try:
+            status = os.stat(path)
+            if status.st_size <= 1 << 20:
+                with open(path, "rb") as file:
+                    digest = self._hold(file.read())
+            else:
+                digest = _digest_of(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                self._parcels[digest] = path
+        except OSError as error:
+            raise CannotRun(f"{path} cannot be read, to send it to {self._target}: {error.strerror}.") from error
+        self.shipment.files[path] = digest
+        if status.st_size > LARGEST_HASHED_BYTES:
+            self.shipment.modified[path] = status.st_mtime_ns
+        if status.st_mode & 0o100:
+            self.shipment.executable.append(path)
+
+    def _find_included(self, patterns: tuple[str, ...]) -> list[str]:
+        found: dict[str, int] = {}
+        total = 0
+        for path in self._project.included(patterns):
+            if path not in found:
+                total += found.setdefault(path, os.path.getsize(path))
+            if len(found) > MOST_FILES or total > MOST_INCLUDED_GB << 30:
+                raise CannotRun(
+                    f"`include` matches more than the limit of {MOST_FILES:,} files or {MOST_INCLUDED_GB} GB. "
+                    f"Narrow it, and keep large data on {self._target}, where the code can name it by its full path."
+                )
+        return list(found)
+
+
+@lru_cache(maxsize=4096)
+def _digest_of(path: str, *_: int) -> str:
+    found = hashlib.sha256()
+    with open(path, "rb") as file:
+        while data := file.read(1 << 20):
+            found.update(data)
+    return found.hexdigest()

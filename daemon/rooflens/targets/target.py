@@ -1,0 +1,63 @@
+"""Where a job runs."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+LOCAL = "local"
+IDLE_SECONDS = 30 * 60.0
+ALLOCATION_IDLE_SECONDS = 5 * 60.0
+HEARTBEAT_SECONDS = 3.0
+
+_SCHEDULERS = frozenset(("srun", "salloc", "qrsh", "qsub", "bsub", "flux"))
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    python: str
+    host: str | None = None
+    port: int | None = None
+    identity_file: str | None = None
+    known_hosts: str | None = None
+    ssh_config: str | None = None
+    setup: str | None = None
+    launcher: tuple[str, ...] = ()
+    sync: bool = True
+    cache: str | None = None
+    heartbeat: float = HEARTBEAT_SECONDS
+    idle: float | None = None
+
+    @property
+    def label(self) -> str:
+        """To put before a message."""
+        return "" if self.name == LOCAL else f"{self.name}: "
+
+    @property
+    def is_remote(self) -> bool:
+        """It may be another machine."""
+        return bool(self.host or self.launcher)
+
+    @property
+    def needs_files(self) -> bool:
+        return self.is_remote and self.sync
+
+    @property
+    def is_queued(self) -> bool:
+        return not _SCHEDULERS.isdisjoint(map(os.path.basename, self.launcher))
+
+    @property
+    def machine(self) -> str:
+        """Targets on one machine take turns."""
+        return f"launched {self.name}" if self.launcher else f"{self.host}:{self.port}" if self.host else LOCAL
+
+    @property
+    def idle_seconds(self) -> float:
+        return self.idle or (ALLOCATION_IDLE_SECONDS if self.is_queued else IDLE_SECONDS)
+
+    @property
+    def how_to_choose_python(self) -> str:
+        if self.name == LOCAL:
+            return "choose another interpreter with --python or the rooflens.python setting"
+        return f"name another interpreter with `python` under [{self.name}] in targets.toml"
