@@ -49,7 +49,7 @@ def _launched(launcher: Sequence[str], inner: list[str]) -> str:
         inner = [shlex.join(_shell(_launched(beyond_ssh, inner)) if beyond_ssh else inner)]
     return (
         f"{_step(LAUNCHER)}; exec 3<&0; "
-        f"{{ cat <&3; sleep {_SECONDS_TO_LEAVE}; kill $$; }} 2>/dev/null | "
+        f"{{ exec 2>/dev/null; cat <&3; sleep {_SECONDS_TO_LEAVE}; kill $$; }} | "
         f"{' '.join([_word(words[0]), *map(shlex.quote, [*words[1:], *inner])])} 3<&- & "
         'launched=$! ; exec >/dev/null 2>&1; trap "kill $launched; exit" TERM HUP; wait'
     )

@@ -38,9 +38,9 @@ class Pool:
             if target in self._expiries:
                 self._expiries.pop(target).cancel()
             try:
-                was_warm = self.is_warm(target)
+                was_open = target in self._connections
                 transcript = await self._attempt(target, order, may_ask)
-                if transcript.lost and was_warm and not transcript.events:  # it had gone while it was idle
+                if transcript.lost and was_open and not transcript.events:  # it had gone while it was idle
                     transcript = await self._attempt(target, order, may_ask)
             finally:
                 self._expiries[target] = asyncio.create_task(self._expire(target))
