@@ -55,14 +55,30 @@ class JsonStream:
 
     def batches(self) -> Iterator[list[Any]]:
         """An array's items, many at a time."""
+        for _ in self.items():
+            yield self._batch() or [self.value()]
+
+    def items(self) -> Iterator[None]:
+        """Stops at each of an array's items, which the caller takes."""
         self._take("[")
         if self.peek() == "]":
             self._take("]")
             return
         while True:
-            yield self._batch() or [self.value()]
+            yield
             if self._take(",]") == "]":
                 return
+
+    def skip(self, levels: int = 3) -> None:
+        """Passes a value that may be too large to hold."""
+        if self.peek() == "[":
+            for _ in self.batches():
+                pass
+        elif self.peek() == "{" and levels:
+            for _ in self.keys():
+                self.skip(levels - 1)
+        else:
+            self.value()
 
     def value(self) -> Any:
         self.peek()

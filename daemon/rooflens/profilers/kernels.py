@@ -22,6 +22,15 @@ class OpUse:
 
 
 @dataclass
+class Advice:
+    rule: str
+    message: str
+    speedup_pct: float | None  # the profiler's estimate for the whole kernel
+    path: str | None = None
+    line: int | None = None
+
+
+@dataclass
 class Kernel:
     name: str
     library: str
@@ -29,13 +38,20 @@ class Kernel:
     total_ns: int | None  # a sum is unknown if any of its parts is
     mean_ns: float | None  # over the launches that have a duration
     share: float | None  # of the time of all kernels, from 0 to 1
-    # The next four are of the configuration that took most time.
-    grid: list[int] | None = None  # in blocks
+    # Sizes and registers are of the configuration that took most time.
+    grid: list[int] | None = None  # in blocks; one number where the report has only the product
     block: list[int] | None = None
     registers: int | None = None
     shared_bytes: int | None = None
     configurations: int | None = None
     ops: list[OpUse] = field(default_factory=list)
+    sgprs: int | None = None
+    vgprs: int | None = None
+    accum_vgprs: int | None = None
+    scratch_bytes: int | None = None  # for each thread
+    counters: dict[str, float] = field(default_factory=dict)  # the mean over the launches that have each
+    throughput: dict[str, float] = field(default_factory=dict)  # percent of peak, launches weighted by their time
+    advice: list[Advice] = field(default_factory=list)  # most valuable first
 
 
 @dataclass
@@ -44,6 +60,13 @@ class Transfer:
     count: int
     total_ns: int | None
     bytes: int | None
+
+
+@dataclass
+class Range:
+    name: str
+    count: int
+    total_ns: int | None  # on the host
 
 
 @dataclass
@@ -68,10 +91,11 @@ class Profile:
     format: str
     devices: list[str]
     is_amd: bool
-    kernel_launches: int
+    kernel_launches: int | None  # unknown in a format that cannot hold kernels
     total_kernel_ns: int | None
     kernels: list[Kernel]
     transfers: list[Transfer]
     notes: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     unplaced: int = 0  # device events whose launch the trace does not show, so that they are in no call
+    ranges: list[Range] = field(default_factory=list)

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import gzip
-import io
-import json
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rooflens.errors import CannotRun
+from rooflens.profilers.files import opened
 from rooflens.profilers.json_stream import BadJson, JsonStream
 from rooflens.profilers.kernels import Call, Profile
 from rooflens.profilers.kineto_calls import UnusableWindow, Windows, split_into_calls, unanswered_launches
 from rooflens.profilers.kineto_events import NONE, Events
 from rooflens.profilers.kineto_links import NO_ROW, Links, link_device_events
 from rooflens.profilers.kineto_table import kernel_table, transfer_table
+from rooflens.profilers.table import untimed_note
 
 FORMAT = "kineto-json"
 
 _REMEDY = "Export it again with torch.profiler's export_chrome_trace, and let that finish."
-_GZIP = b"\x1f\x8b"
 _AMD_KEYS = {"roctracer_version", "hip_runtime_version"}
 
 
@@ -37,19 +34,8 @@ class _Trace:
 
 def read(path: Path, *, window: str | None = None) -> Profile:
     """With `window`, only what was launched inside the annotations of that name counts, and `calls` is filled."""
-    try:
-        with path.open("rb") as file:
-            data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-            encoding = json.detect_encoding(data.peek(4)[:4])
-            # torch copies the bytes of Python names and paths as they are, valid or not.
-            with io.TextIOWrapper(data, encoding, errors="replace", newline="") as text:
-                return _profile(text.read, str(path), window)
-    except EOFError as error:
-        raise CannotRun(f"{path} is cut short. {_REMEDY}") from error
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise CannotRun(f"{path} is a damaged gzip file ({error}). {_REMEDY}") from error
-    except OSError as error:
-        raise CannotRun(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    with opened(path, _REMEDY) as text:
+        return _profile(text.read, str(path), window)
 
 
 def read_text(text: str, *, window: str | None = None) -> Profile:
@@ -122,9 +108,7 @@ def _summarise(trace: _Trace, window: str | None) -> Profile:
         notes += _window_notes(links, windows)
 
     kernels, time = kernel_table(events, links, rows, is_amd)
-    if time.unknown:
-        others = f" The others took {time.of_known} ns." if time.unknown < time.count else ""
-        notes.append(f"Kernel launches with no valid duration: {time.unknown} of {time.count}.{others}")
+    notes += untimed_note(time)
     if missing:
         notes.append(f"Kernel launches with no event from the device, whose time is not counted: {missing}.")
     if window is None and (untied := sum(events.device.is_kernel[row] and links.op[row] == NO_ROW for row in rows)):

@@ -1,0 +1,121 @@
+"""Which kernels differ between two recordings. `Change` is public JSON: add to it, never rename or remove."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Literal
+
+from rooflens.profilers.kernels import Kernel, Profile
+from rooflens.profilers.matching import pair_names
+from rooflens.profilers.symbols import parse
+
+Status = Literal["slower", "faster", "same", "added", "removed", "unknown"]
+
+NOISE = 0.05
+_FEW_LAUNCHES = 5
+_COMPARED = ("registers", "vgprs", "accum_vgprs", "sgprs", "shared_bytes", "scratch_bytes", "grid", "block")
+
+
+@dataclass
+class Difference:
+    what: str  # a field of Kernel
+    old: int | list[int]
+    new: int | list[int]
+
+
+@dataclass
+class Change:
+    name: str
+    status: Status
+    old_name: str | None = None
+    launches: int | None = None
+    old_launches: int | None = None
+    mean_ns: float | None = None
+    old_mean_ns: float | None = None
+    ratio: float | None = None  # of the means, new over old
+    differences: list[Difference] = field(default_factory=list)
+
+
+def compare(new: Profile, old: Profile) -> list[Change]:
+    """Those that move the total most come first."""
+    same_tool, before = _tool(new) == _tool(old), {kernel.name: kernel for kernel in old.kernels}
+    pairs = pair_names([kernel.name for kernel in new.kernels], list(before), same_tool)
+    changes = [_paired(k, before.pop(pairs[k.name]), _times_compare(new, old)) for k in new.kernels if k.name in pairs]
+    added = [kernel for kernel in new.kernels if kernel.name not in pairs]
+    # Across tools, a function that is left over on both sides may be one kernel in two spellings.
+    doubtful = set() if same_tool else {parse(k.name).function for k in added} & {parse(n).function for n in before}
+
+    def alone(kernel: Kernel, status: Status, other: Profile) -> Status:
+        return "unknown" if other.kernel_launches is None or parse(kernel.name).function in doubtful else status
+
+    changes += [Change(k.name, alone(k, "added", old), launches=k.launches, mean_ns=k.mean_ns) for k in added]
+    changes += [
+        Change(k.name, alone(k, "removed", new), k.name, old_launches=k.launches, old_mean_ns=k.mean_ns)
+        for k in before.values()
+    ]
+    return sorted(changes, key=lambda change: (change.status == "same" and not change.differences, -_weight(change)))
+
+
+def cautions(new: Profile, old: Profile, changes: list[Change]) -> list[str]:
+    """What a reader must know before believing the changes."""
+    if new.kernel_launches is None or old.kernel_launches is None:
+        return ["One of the two files is of a format that holds no kernels, so there is nothing to compare."]
+    notes = []
+    timed = [change for change in changes if change.ratio is not None]
+    if not _times_compare(new, old):
+        notes.append("Times are not compared: ncu replays each kernel alone, with its own clocks and cold caches.")
+    elif _tool(new) != _tool(old):
+        notes.append("Different profilers made the two recordings, and each has its own overhead.")
+    elif new.is_amd and _has_counters(new) != _has_counters(old):
+        notes.append("Only one of the two recordings collected counters, which can slow kernels.")
+    if new.devices and old.devices and set(new.devices) != set(old.devices):
+        notes.append(
+            f"The devices differ ({', '.join(new.devices)} now, {', '.join(old.devices)} before), "
+            "so a change in time need not come from the code."
+        )
+    elif timed and not (new.devices and old.devices):
+        notes.append("The files do not both name their device. Check that it was the same.")
+    if timed:
+        notes.append(
+            "These are two separate recordings, so clocks, load and inputs can move a mean by more than the "
+            f"{NOISE:.0%} that counts as the same. `rooflens bench --against` runs both versions in turns."
+        )
+    moved = [change for change in timed if change.status != "same"]
+    if few := sum(min(change.launches or 0, change.old_launches or 0) < _FEW_LAUNCHES for change in moved):
+        notes.append(f"Changes in time that rest on fewer than {_FEW_LAUNCHES} launches: {few} of {len(moved)}.")
+    if any(change.status == "unknown" and None in (change.launches, change.old_launches) for change in changes):
+        notes.append("Some kernels cannot be matched for certain, because the two profilers spell them differently.")
+    return notes
+
+
+def _paired(new: Kernel, old: Kernel, times_compare: bool) -> Change:
+    change = Change(new.name, "unknown", old.name, new.launches, old.launches, new.mean_ns, old.mean_ns)
+    if times_compare and new.mean_ns and old.mean_ns:
+        change.ratio = ratio = new.mean_ns / old.mean_ns
+        change.status = "slower" if ratio > 1 + NOISE else "faster" if ratio < 1 / (1 + NOISE) else "same"
+    for what in _COMPARED:
+        was, now = getattr(old, what), getattr(new, what)
+        if was is not None and now is not None and was != now and not _same_product(was, now):
+            change.differences.append(Difference(what, was, now))
+    return change
+
+
+def _same_product(one: int | list[int], other: int | list[int]) -> bool:
+    return isinstance(one, list) and isinstance(other, list) and len(one) != len(other) and prod(one) == prod(other)
+
+
+def _weight(change: Change) -> float:
+    return abs((change.mean_ns or 0) - (change.old_mean_ns or 0)) * (change.launches or change.old_launches or 0)
+
+
+def _tool(profile: Profile) -> str:
+    return "rocprof" if profile.format.startswith("roc") else profile.format.partition("-")[0]
+
+
+def _times_compare(new: Profile, old: Profile) -> bool:
+    return (_tool(new) == "ncu") == (_tool(old) == "ncu")
+
+
+def _has_counters(profile: Profile) -> bool:
+    return any(kernel.counters for kernel in profile.kernels)

@@ -1,0 +1,111 @@
+"""Reads each layout of ncu's CSV: the details page, the raw page, the per-kernel summary and the transposed export."""
+
+from __future__ import annotations
+
+import re
+
+from rooflens.profilers.kernels import Advice
+from rooflens.profilers.ncu.metrics import Launch, dimensions, summed
+from rooflens.profilers.sheet import Row, Sheet, heading
+from rooflens.profilers.sheets import Layout
+from rooflens.profilers.table import Table
+
+_NAMES = ("kernelname", "demangledname", "functionname", "mangledname")
+_DEVICE = "device__attribute_display_name"
+_METRIC = re.compile(r"(\S*_\S*)(?: \[(.{0,40})\])?")
+_NOT_ADVICE = re.compile(r"could not be found|Traceback")  # a rule's own trouble
+
+
+def _launch(sheet: Sheet, row: Row) -> Launch:
+    grid, block = (dimensions(sheet.text(row, sheet.column(name))) for name in ("gridsize", "blocksize"))
+    return Launch(sheet.name(row, sheet.column(*_NAMES)), grid, block)
+
+
+def _by_metric(sheet: Sheet) -> Table:
+    """One row for each metric or rule: of a launch on the details page, and of a kernel in a summary."""
+    invocations = sheet.column("invocations")
+    table = Table("ncu-details-csv" if invocations is None else "ncu-summary-csv")
+    metric, unit, value = sheet.column("metricname"), sheet.column("metricunit"), sheet.column("metricvalue", "average")
+    assert metric is not None and unit is not None and value is not None
+    keys = ("id", "processid", "hostname", "kernelname", "blocksize", "gridsize", "device")
+    identity = [column for column in map(sheet.column, keys) if column is not None]
+    # A summary for each NVTX range names the range in further columns.
+    identity += [] if invocations is None else range(invocations + 1)
+    launches: dict[tuple[str, ...], Launch] = {}
+    for row in sheet.rows(shortest=max(metric, unit, value, *identity) + 1):
+        key = tuple(row[column] for column in identity if column not in (metric, unit, value))
+        if key not in launches:
+            launches[key] = _launch(sheet, row)
+            launches[key].count = 1 if invocations is None else sheet.count(row, invocations)
+        if (name := sheet.text(row, metric)) == _DEVICE:
+            table.device_names[row[value]] = row[value]
+        elif name:
+            launches[key].take(sheet, row, value, name, row[unit])
+        else:
+            _take_advice(sheet, row, launches[key])
+    summed(table, list(launches.values()))
+    if invocations is not None and table.time().of_known:
+        table.notes.append("Total times are ncu's rounded average times the number of launches.")
+    return table
+
+
+def _take_advice(sheet: Sheet, row: Row, launch: Launch) -> None:
+    columns = ("rulename", "ruletype", "ruledescription", "estimatedspeeduptype")
+    rule, kind, message, scope = (sheet.text(row, sheet.column(name)) for name in columns)
+    if kind in ("OPT", "WRN") and message and not _NOT_ADVICE.search(message):
+        estimate = sheet.number(row, sheet.column("estimatedspeedup"), has_decimals=True, or_text=True)
+        # A local estimate is of one unit's efficiency, and says nothing of the kernel's time.
+        speedup = None if estimate is None or scope == "local" else float(estimate)
+        launch.advice.append((float(estimate or 0), Advice(rule, message, speedup)))
+
+
+def _raw(sheet: Sheet) -> Table:
+    """One row for each launch. Units are in a row under the header, or, from the application, in the header."""
+    table, launches, name = Table("ncu-raw-csv"), [], sheet.column(*_NAMES)
+    metrics = {column: found for column, cell in enumerate(sheet.header) if (found := _METRIC.fullmatch(cell))}
+    units = {column: found[2] or "" for column, found in metrics.items()}
+    device = sheet.column(heading(_DEVICE)[0])
+    for row in sheet.rows():
+        if not sheet.text(row, name) and not sheet.text(row, sheet.column("id")):
+            units = {column: row[column] for column in metrics}
+            continue
+        launches.append(launch := _launch(sheet, row))
+        for column, found in metrics.items():
+            launch.take(sheet, row, column, found[1], units[column])
+        if gpu := sheet.text(row, device):
+            table.device_names[gpu] = gpu
+    return summed(table, launches)
+
+
+def _transposed(sheet: Sheet) -> Table:
+    """One row for each metric, and one column for each launch."""
+    table, facts = Table("ncu-gui-transposed-csv"), {}
+    launches = {column: Launch("") for column in range(1, len(sheet.header))}
+    for row in sheet.rows():
+        if found := _METRIC.fullmatch(row[0].strip()):
+            for column, launch in launches.items():
+                launch.take(sheet, row, column, found[1], found[2] or "")
+        else:
+            facts[heading(row[0])[0]] = row
+    for column, launch in launches.items():
+        about = {key: row[column].strip() for key, row in facts.items()}
+        launch.name = next((about[key] for key in _NAMES if about.get(key)), "")
+        launch.grid, launch.block = dimensions(about.get("gridsize", "")), dimensions(about.get("blocksize", ""))
+        if not launch.name:
+            raise sheet.fault("the file ends without a row named Function Name or Demangled Name")
+        if gpu := about.get("devicename"):
+            table.device_names[gpu] = gpu
+    return summed(table, list(launches.values()))
+
+
+def _lists_launches(header: Row) -> bool:
+    numbers = [cell.strip() for cell in header[1:] if cell.strip()]
+    return heading(header[0])[0] == "id" and bool(numbers) and all(map(str.isdecimal, numbers))
+
+
+LAYOUTS = [
+    Layout("id kernelname metricname metricunit metricvalue", _by_metric),
+    Layout("invocations kernelname metricname metricunit average", _by_metric),
+    Layout(f"id {'|'.join(_NAMES)}", _raw, lambda header: any("__" in cell for cell in header)),
+    Layout("id", _transposed, _lists_launches),
+]

@@ -1,0 +1,37 @@
+"""Joins the pages that ncu prints of one report: figures from the raw page, advice from the others."""
+
+from __future__ import annotations
+
+import csv
+from pathlib import Path
+
+from rooflens.errors import CannotRun
+from rooflens.profilers.files import OtherKind
+from rooflens.profilers.kernels import Profile
+from rooflens.profilers.ncu.pages import LAYOUTS
+from rooflens.profilers.ncu.source import place_advice
+from rooflens.profilers.sheets import read_sheets
+
+
+def read(raw: Path, details: Path, source: Path) -> Profile:
+    try:
+        profile = read_sheets(raw, LAYOUTS)[0].profile()
+    except OtherKind as error:
+        if "profiler's message" in str(error):
+            raise
+        raise CannotRun(f"{raw} lists no kernel. The report is empty or cut short: profile again.") from error
+    try:
+        advised = read_sheets(details, LAYOUTS)[0].kernels
+    except CannotRun:
+        profile.notes.append("There is no advice, because ncu did not print the report's details page.")
+        return profile
+    for kernel in profile.kernels:
+        kernel.advice = advised[kernel.name].advice
+    if any(kernel.advice for kernel in profile.kernels):
+        try:
+            has_lines = place_advice(source, profile.kernels)
+        except (CannotRun, csv.Error):
+            has_lines = False
+        if not has_lines:
+            profile.notes.append("For advice on source lines, compile with -lineinfo and profile with --set full.")
+    return profile

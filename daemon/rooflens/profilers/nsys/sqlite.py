@@ -1,0 +1,91 @@
+"""Reads `nsys export --type sqlite`. The tables that hold the environment are never opened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rooflens.profilers.database import Database
+from rooflens.profilers.table import Configuration, Sum, Table, natural, sizes
+
+_KERNELS, _COPIES, _FILLS = (f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET"))
+_NVTX = "NVTX_EVENTS"
+_SETUP = "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory dynamicSharedMemory"
+_RANGE_TYPES, _DOMAIN_TYPE = (59, 60, 70, 71), 75
+# CUPTI's numbering, in the words of `nsys stats`.
+_COPY_KINDS = (
+    *("Unknown", "Host-to-Device", "Device-to-Host", "Host-to-Array", "Array-to-Host", "Array-to-Array"),
+    *("Array-to-Device", "Device-to-Array", "Device-to-Device", "Host-to-Host", "Peer-to-Peer"),
+    *("Unified Host-to-Device", "Unified Device-to-Host", "Unified Device-to-Device"),
+)
+
+
+def is_export(database: Database) -> bool:
+    return "StringIds" in database.tables
+
+
+def read(database: Database) -> Table:
+    table = Table("nsys-sqlite")
+    for name in (_KERNELS, _COPIES, _FILLS, _NVTX):
+        database.require(name, "start end")
+    _add_kernels(database, table)
+    _add_devices(database, table)
+    _add_ranges(database, table)
+    for (kind,), time, size in database.timed_groups(_COPIES, "copyKind", "bytes"):
+        direction = _COPY_KINDS[kind if natural(kind) in range(len(_COPY_KINDS)) else 0]
+        table.transfer(f"[CUDA memcpy {direction}]", time.total, size, time.count)
+    for _, time, size in database.timed_groups(_FILLS, "deviceId", "bytes"):
+        table.transfer("[CUDA memset]", time.total, size, time.count)
+    if any(database.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "LIMIT 1")):
+        table.notes.append(
+            "Kernels inside CUDA graphs were not recorded, and are not counted. Profile with --cuda-graph-trace=node."
+        )
+    return table
+
+
+def _add_kernels(database: Database, table: Table) -> None:
+    database.require(_KERNELS, "demangledName")
+    groups = list(database.timed_groups(_KERNELS, f"demangledName {_SETUP}"))
+    names = _strings(database, (key[0] for key, _, _ in groups))
+    for (name, *setup), time, _ in groups:
+        if name not in names:
+            raise database.damaged("a kernel's name is not in its table of strings")
+        registers, static, dynamic = map(natural, setup[6:])
+        shared = None if static is None or dynamic is None else static + dynamic
+        configuration = Configuration(sizes(setup[:3]), sizes(setup[3:6]), registers or None, shared)
+        table.kernels[names[name]].by_configuration[configuration].merge(time)
+
+
+def _add_devices(database: Database, table: Table) -> None:
+    gpus = [row for row in database.rows("TARGET_INFO_GPU", "id cuDevice name") if isinstance(row[2], str)]
+    table.device_names = {number: name for number, _, name in gpus}
+    if len(set(table.device_names.values())) < 2:
+        return
+    # Kernels carry a CUDA ordinal, which each process numbers its own way.
+    by_ordinal = {ordinal: number for number, ordinal, _ in gpus}
+    by_process = {row[:2]: row[2] for row in database.rows("TARGET_INFO_CUDA_DEVICE", "pid cudaId gpuId")}
+    for process, ordinal in database.rows(_KERNELS, "globalPid deviceId", "GROUP BY 1, 2"):
+        table.used_devices.add(by_process.get((_pid(process), ordinal), by_ordinal.get(ordinal)))
+
+
+def _add_ranges(database: Database, table: Table) -> None:
+    groups = list(database.timed_groups(_NVTX, "eventType textId text domainId globalTid"))
+    strings = _strings(database, (key[1] for key, _, _ in groups))
+    domains: dict[object, str] = {}
+    ranges: list[tuple[object, str, Sum]] = []
+    for (kind, text_id, text, domain, thread), time, _ in groups:
+        name = strings.get(text_id, text if isinstance(text, str) else "")
+        if kind == _DOMAIN_TYPE:
+            domains[_pid(thread), domain] = name
+        elif kind in _RANGE_TYPES:
+            ranges.append(((_pid(thread), domain), name, time))
+    for owner, name, time in ranges:
+        table.ranges[f"{domains[owner]}:{name}" if domains.get(owner) else name].merge(time)
+
+
+def _strings(database: Database, ids: Iterable[object]) -> dict[int, str]:
+    found = database.by_id("StringIds", "value", ids)
+    return {number: value for number, (value,) in found.items() if isinstance(value, str)}
+
+
+def _pid(global_id: object) -> int | None:
+    return global_id >> 24 & 0xFFFFFF if type(global_id) is int else None

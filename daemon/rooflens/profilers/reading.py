@@ -1,0 +1,68 @@
+"""Reads a profiler's report, knowing its format by its content. Each reader is imported when it is needed."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from rooflens.errors import CannotRun
+from rooflens.profilers.kernels import Profile
+from rooflens.profilers.recognising import kind_of
+
+
+def tool_for(path: Path) -> Literal["nsys", "ncu"] | None:
+    """The vendor's tool that must export the file. What is wrong with any other file is for `read` to say."""
+    try:
+        kind = kind_of(path)
+    except CannotRun:
+        return None
+    return kind if kind == "nsys" or kind == "ncu" else None
+
+
+def read(path: Path) -> Profile:
+    """A file of any open format, or a folder that rocprofv3 wrote."""
+    if os.path.isdir(path):
+        from rooflens.profilers.rocprof import folder
+
+        return folder.read(path).profile()
+    kind = kind_of(path)
+    if kind == "json":
+        from rooflens.profilers import kineto
+
+        return kineto.read(path)
+    if kind == "rocprof-json":
+        from rooflens.profilers.rocprof import results_json
+
+        return results_json.read(path).profile()
+    if kind == "sqlite":
+        return _read_database(path)
+    if kind == "text":
+        return _read_csv(path)
+    raise CannotRun(f"{path} is a binary report that only {kind} can open. Export it with {kind} first.")
+
+
+def _read_database(path: Path) -> Profile:
+    from rooflens.profilers.database import connected
+    from rooflens.profilers.nsys import sqlite
+    from rooflens.profilers.rocprof import rocpd
+
+    with connected(path) as database:
+        if rocpd.runs(database):
+            return rocpd.read(database).profile()
+        if sqlite.is_export(database):
+            return sqlite.read(database).profile()
+    raise CannotRun(
+        f"{path} is an SQLite database, but has the tables of neither an nsys export nor rocpd. "
+        "Make one with `nsys export --type sqlite` or `rocprofv3 --output-format rocpd`."
+    )
+
+
+def _read_csv(path: Path) -> Profile:
+    from rooflens.profilers.ncu import pages
+    from rooflens.profilers.nsys import stats
+    from rooflens.profilers.rocprof import csv_files
+    from rooflens.profilers.sheets import read_sheets
+
+    tables = read_sheets(path, [*pages.LAYOUTS, *stats.LAYOUTS, *csv_files.LAYOUTS])
+    return (tables[0] if len(tables) == 1 else stats.combined(tables)).profile()

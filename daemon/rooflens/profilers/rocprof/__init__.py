@@ -1,0 +1,1 @@
+"""Reads what rocprofv3 and the older rocprof write."""

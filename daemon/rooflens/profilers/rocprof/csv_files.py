@@ -1,0 +1,173 @@
+"""Reads the CSV files of rocprofv3, and of rocprof before it."""
+
+from __future__ import annotations
+
+import re
+
+from rooflens.profilers.files import OtherKind
+from rooflens.profilers.rocprof.dispatches import configuration, gpu_name
+from rooflens.profilers.sheet import Row, Sheet
+from rooflens.profilers.sheets import Layout
+from rooflens.profilers.summaries import summaries
+from rooflens.profilers.table import Configuration, Table, elapsed
+
+_RESOURCES = (
+    ("ldsblocksize", "groupsegmentsize", "lds", "ldsperworkgroup"),
+    ("sgprcount", "sgpr"),
+    ("vgprcount", "archvgpr", "vgpr"),
+    ("accumvgprcount", "accumvgpr"),
+    ("scratchsize", "privatesegmentsize", "scr", "scratchperworkitem"),
+)
+_START, _END = ("starttimestamp", "beginns"), ("endtimestamp", "endns")
+_NOT_COUNTERS = (
+    *(name for names in (*_RESOURCES, _START, _END) for name in names),
+    *("index", "dispatchid", "kernelname", "gpuid", "queueid", "queueindex", "pid", "tid", "grd", "gridsize", "wgr"),
+    *("workgroupsize", "wavesize", "fbar", "sig", "obj", "dispatchns", "completens", "durationns", "correlationid", ""),
+)
+_COPY = re.compile(r"MEMORY_COPY_\w+|async-copy|Copy(?:Host|Device)To(?:Host|Device)|FillBuffer")
+_HOST_CALL = re.compile(
+    r"(?:__)?hip[A-Z_]\w*|hsa_\w+|roctx\w+|nccl(?!\w*Kernel)[A-Z]\w*|KERNEL_DISPATCH|MEMORY_\w+|SCRATCH_\w+|[A-Z_]+_API\w*"
+)
+_HOST_FILE = re.compile(r"(?:api|domain|hip|hsa|roctx|marker|allocation|scratch_memory)_stats\b")
+_SPREADSHEET_DIGITS = 15
+
+
+class _Clock:
+    """Durations from time stamps. A spreadsheet keeps 15 digits of those, and writes zeros for the rest."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self._sheet, self._start, self._end = sheet, sheet.column(*_START), sheet.column(*_END)
+        self._duration = sheet.column("durationns")
+        self._long = self._ending_in_zero = 0
+
+    def duration(self, row: Row) -> int | None:
+        if self._duration is not None:
+            return self._sheet.whole(row, self._duration) or None
+        start, end = self._sheet.whole(row, self._start), self._sheet.whole(row, self._end)
+        if start and end and start >= 10**_SPREADSHEET_DIGITS:
+            self._long += 1
+            self._ending_in_zero += start % 10 == end % 10 == 0
+        return elapsed(start, end)
+
+    def finish(self) -> None:
+        if self._long == self._ending_in_zero > 1:
+            self._sheet.note(
+                f"Every time stamp ends in 0, as when a spreadsheet rounds to {_SPREADSHEET_DIGITS} digits. "
+                "If one saved this file, its durations are inexact: use the original."
+            )
+
+
+class _Dispatches:
+    """The columns that describe a launch."""
+
+    def __init__(self, sheet: Sheet, format: str) -> None:
+        self.table, self.clock, self._sheet = Table(format, is_amd=True), _Clock(sheet), sheet
+        self.name, self._agent = sheet.column("kernelname"), sheet.column("agentid")
+        if sheet.column("gridsizex") is None:
+            shape = [sheet.column("gridsize", "grd"), sheet.column("workgroupsize", "wgr")]
+        else:
+            shape = [sheet.column(f"{what}size{axis}") for what in ("grid", "workgroup") for axis in "xyz"]
+        self._axes, self._setup = len(shape) // 2, shape + [sheet.column(*names) for names in _RESOURCES]
+        self._configurations: dict[tuple[str, ...], Configuration] = {}
+
+    def add(self, row: Row) -> str:
+        sheet, axes = self._sheet, self._axes
+        key = tuple(row[column] for column in self._setup if column is not None)
+        if key not in self._configurations:
+            figures = [sheet.whole(row, column) for column in self._setup]
+            self._configurations[key] = configuration(figures[:axes], figures[axes : 2 * axes], figures[2 * axes :])
+        name = sheet.name(row, self.name)
+        self.table.launch(name, self.clock.duration(row), self._configurations[key])
+        self.table.used_devices.add(sheet.text(row, self._agent).removeprefix("Agent "))
+        return name
+
+    def finish(self) -> Table:
+        self.clock.finish()
+        return self.table
+
+
+def _kernel_trace(sheet: Sheet) -> Table:
+    dispatches = _Dispatches(sheet, "rocprofv3-kernel-trace-csv")
+    for row in sheet.rows():
+        dispatches.add(row)
+    return dispatches.finish()
+
+
+def _counters(sheet: Sheet) -> Table:
+    """A dispatch has a row for each counter, or in some versions for each of a counter's hardware instances."""
+    dispatches = _Dispatches(sheet, "rocprofv3-counter-csv")
+    identity = [sheet.column(name) for name in ("guid", "processid", "agentid", "dispatchid", "correlationid")]
+    counter, value, replay = map(sheet.column, ("countername", "countervalue", "replaypass"))
+    bits: dict[tuple[str, str], int] = {}
+    seen: dict[tuple[str, ...], int] = {}  # a bit for each counter that the dispatch has had
+    for row in sheet.rows():
+        key = tuple(sheet.text(row, column) for column in identity)
+        if key not in seen:
+            dispatches.add(row)
+        name, had = sheet.name(row, counter), seen.setdefault(key, 0)
+        launches = dispatches.table.kernels.get(sheet.name(row, dispatches.name))
+        if launches is None:
+            raise sheet.fault("two kernels have the same dispatch id")
+        if (number := sheet.number(row, value)) is not None:
+            bit = 1 << bits.setdefault((name, sheet.text(row, replay)), len(bits))
+            launches.counters[name].add(float(number), weight=not had & bit)
+            seen[key] = had | bit
+    return dispatches.finish()
+
+
+def _legacy_results(sheet: Sheet) -> Table:
+    dispatches = _Dispatches(sheet, "rocprof-legacy-results-csv")
+    counters = sorted(set(range(len(sheet.header))) - {sheet.column(name) for name in _NOT_COUNTERS})
+    for row in sheet.rows():
+        launches = dispatches.table.kernels[dispatches.add(row)]
+        for column in counters:
+            if (number := sheet.number(row, column, or_text=True)) is not None:
+                launches.counters[sheet.header[column]].add(float(number))
+    return dispatches.finish()
+
+
+def _statistics(sheet: Sheet) -> Table:
+    """Kernels, copies and API calls share this header, so the rows' names and then the file's decide."""
+    found = list(summaries(sheet, *map(sheet.column, ("name", "calls", "totaldurationns"))))
+    names, file, is_v3 = [each.name for each in found], sheet.path.name, sheet.column("minns") is not None
+    if "copy_stats" in file or (names and all(map(_COPY.fullmatch, names))):
+        table = Table("rocprofv3-memory-copy-stats-csv" if is_v3 else "rocprof-legacy-copy-stats-csv", True, False)
+        for each in found:
+            table.transfer(each.name, each.total_ns, None, each.calls)
+        return table
+    if "kernel_stats" not in file and (_HOST_FILE.search(file) or (names and all(map(_HOST_CALL.fullmatch, names)))):
+        wanted = "_kernel_stats.csv" if is_v3 else ".stats.csv"
+        raise OtherKind(f"{sheet.path} sums up API calls, not kernels. Give the file whose name ends in {wanted}.")
+    table = Table("rocprofv3-kernel-stats-csv" if is_v3 else "rocprof-legacy-stats-csv", is_amd=True)
+    for each in found:
+        table.launch(each.name, each.total_ns, count=each.calls)
+    return table
+
+
+def _copies(sheet: Sheet) -> Table:
+    table, clock = Table("rocprofv3-memory-copy-csv", is_amd=True, holds_kernels=False), _Clock(sheet)
+    direction, size = sheet.column("direction"), sheet.column("bytes", "size", "sizebytes")
+    for row in sheet.rows():
+        table.transfer(sheet.name(row, direction), clock.duration(row), sheet.whole(row, size))
+    clock.finish()
+    return table
+
+
+def _agents(sheet: Sheet) -> Table:
+    table = Table("rocprofv3-agent-info-csv", is_amd=True, holds_kernels=False)
+    columns = [sheet.column(name) for name in ("agenttype", "nodeid", "logicalnodeid", "productname", "name")]
+    for row in sheet.rows():
+        kind, node, logical, *names = (sheet.text(row, column) for column in columns)
+        if kind.upper() == "GPU":  # other files number agents by either id, so only where they agree can they be joined
+            table.device_names[node if logical in (node, "") else (node, logical)] = gpu_name(*names)
+    return table
+
+
+LAYOUTS = [
+    Layout("kernelname dispatchid|correlationid countername countervalue", _counters),
+    Layout("kernelname gpuid grd|gridsize", _legacy_results),
+    Layout("kernelname starttimestamp endtimestamp", _kernel_trace),
+    Layout("name calls totaldurationns", _statistics),
+    Layout("direction starttimestamp endtimestamp", _copies),
+    Layout("nodeid agenttype name", _agents),
+]

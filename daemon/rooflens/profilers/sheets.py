@@ -1,0 +1,82 @@
+"""Finds the tables in a CSV file, among whatever else the profiler, the program or a spreadsheet put there."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rooflens.profilers.files import OtherKind, opened
+from rooflens.profilers.recognising import READABLE
+from rooflens.profilers.sheet import LONGEST_LINE_MB, Lines, Sheet, heading
+from rooflens.profilers.table import Table
+
+MOST_LINES_ABOVE = 500_000
+MOST_MB_ABOVE = 64
+MOST_HEADER_TRIES = 5_000
+_DELIMITERS = ",;\t|"
+_LIKE_A_HEADER = re.compile(r"^\W{0,9}id\W|(?:name|operation|range|direction)\b", re.IGNORECASE)
+_TOOL_ERROR = re.compile(r"==ERROR==|==WARNING== No kernels|SKIPPED: ")
+
+
+class Layout(NamedTuple):
+    columns: str  # that it must have, as `heading` spells them, with | between alternatives
+    read: Callable[[Sheet], Table]
+    accepts: Callable[[list[str]], bool] = bool  # given the header
+
+
+def read_sheets(path: Path, layouts: Sequence[Layout]) -> list[Table]:
+    """`nsys stats` prints several reports one after another."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE_MB << 20))
+    tables = []
+    with opened(path) as text:
+        search = _Search(Lines(path, text), layouts)
+        while found := search.next_sheet():
+            layout, sheet = found
+            tables.append(table := layout.read(sheet))
+            table.notes += sheet.notes
+    if not tables:
+        raise OtherKind(f"{path} {search.cause()}")
+    return tables
+
+
+class _Search:
+    def __init__(self, lines: Lines, layouts: Sequence[Layout]) -> None:
+        self._lines = lines
+        self._layouts = [(layout, [set(each.split("|")) for each in layout.columns.split()]) for layout in layouts]
+        self._tool_error = self._limit = ""
+
+    def next_sheet(self) -> tuple[Layout, Sheet] | None:
+        size = tries = 0
+        for count, line in enumerate(self._lines):
+            size += len(line)
+            if count > MOST_LINES_ABOVE or size > MOST_MB_ABOVE << 20 or tries > MOST_HEADER_TRIES:
+                self._limit = f" in its first {self._lines.number:,} lines"
+                break
+            if _TOOL_ERROR.match(line):
+                self._tool_error = self._tool_error or line.strip()[:300]
+            elif len(line) < 1 << 20 and _LIKE_A_HEADER.search(line):
+                delimiters = [each for each in _DELIMITERS if each in line]
+                tries += line.count(",") > 3 and not line.startswith("==")
+                for delimiter in delimiters:
+                    if found := self._as_header(line, delimiter):
+                        return found
+        return None
+
+    def cause(self) -> str:
+        if self._tool_error:
+            return f"holds no table, only the profiler's message: {self._tool_error} Put that right and profile again."
+        return f"is in an unknown format: it has no header of a GPU report{self._limit}. {READABLE}"
+
+    def _as_header(self, line: str, delimiter: str) -> tuple[Layout, Sheet] | None:
+        try:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            return None
+        names = [heading(cell)[0] for cell in cells]
+        for layout, wanted in self._layouts:
+            if not any(each.isdisjoint(names) for each in wanted) and layout.accepts(cells):
+                return layout, Sheet(self._lines, delimiter, cells)
+        return None
