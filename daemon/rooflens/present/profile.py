@@ -11,7 +11,7 @@ from rooflens.present import text
 from rooflens.present.text import UNKNOWN
 from rooflens.profilers.changes import Change, Difference
 from rooflens.profilers.kernels import Advice, Kernel
-from rooflens.profilers.symbols import parse
+from rooflens.profilers.symbols import parse, split_arguments
 from rooflens.service.analysis import Analysis
 
 MOST_KERNELS = 20
@@ -80,18 +80,18 @@ def _headings(kernels: list[Kernel]) -> list[str]:
 def _cells(number: int, kernel: Kernel) -> list[str]:
     share = UNKNOWN if kernel.share is None else units.percent(100 * kernel.share)
     vgprs = "" if kernel.vgprs is None else f"{kernel.vgprs}" + f"+{kernel.accum_vgprs}" * bool(kernel.accum_vgprs)
+    memory = ("" if n is None else units.binary_size(n) for n in (kernel.shared_bytes, kernel.scratch_bytes or None))
     return [
         *(str(number), _short(kernel.name), kernel.library, f"{kernel.launches:,}"),
         *(_time(kernel.total_ns), _time(kernel.mean_ns), share),
         *text.launch(kernel.grid, kernel.block, kernel.registers),
-        *(vgprs, str(kernel.sgprs or ""), _size(kernel.shared_bytes), _size(kernel.scratch_bytes or None)),
+        *(vgprs, str(kernel.sgprs or ""), *memory),
     ]
 
 
 def _short(name: str) -> str:
     symbol = parse(name)
-    template = symbol.arguments if symbol.arguments.startswith("<") else ""
-    return text.one_line(symbol.function + template or name, _NAME_WIDTH)
+    return text.one_line(symbol.function + split_arguments(symbol.arguments)[0] or name, _NAME_WIDTH)
 
 
 def _details(number: int, kernel: Kernel) -> str:

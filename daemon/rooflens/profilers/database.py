@@ -13,7 +13,7 @@ from rooflens.errors import CannotRun
 from rooflens.profilers.files import REMEDY, unpacked
 from rooflens.profilers.table import Sum, natural
 
-STEPS_FOR_EACH_BYTE = 50  # of SQLite's machine; real reports take under 3
+STEPS_FOR_EACH_BYTE = 50  # of SQLite's machine
 _STEPS_BETWEEN_CHECKS = 10_000
 _IDS_AT_ONCE = 500
 _IS_TIMED = """typeof(start) = 'integer' AND typeof("end") = 'integer' AND "end" >= start"""
@@ -26,7 +26,7 @@ class Database:
         self.path, self._connection = path, connection
         schema = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE 'CREATE TABLE%' ORDER BY 1"
         self.tables = dict.fromkeys(str(name) for (name,) in connection.execute(schema))
-        self.views = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'view'")}
+        self._computed = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")} - self.tables.keys()
 
     def rows(self, table: str, columns: str, rest: str = "") -> Iterable[Any]:
         """A column that this version lacks is null, and an absent table has no rows."""
@@ -56,8 +56,8 @@ class Database:
         return found
 
     def require(self, table: str, columns: str) -> None:
-        if table in self.views:
-            raise self.damaged(f"{table} is a view, where the profiler writes a table")
+        if table in self._computed:
+            raise self.damaged(f"{table} is a view or a virtual table, where the profiler writes a plain one")
         if table in self.tables and (lacking := set(columns.split()) - self._columns(table)):
             raise self.damaged(f"its table {table} has no column {min(lacking)}")
 

@@ -25,7 +25,7 @@ class Step:
 def steps(tool: Tool, report: str) -> list[Step]:
     """To be run in an empty folder. What nsys leaves holds the profiled environment, so delete it once it is read."""
     if tool == "nsys":  # --tables could leave the environment out, but older versions refuse it
-        return [Step(["export", "--type", "sqlite", "--output", _DATABASE, report])]
+        return [Step(["export", "--type", "sqlite", "--quiet", "true", "--output", _DATABASE, report])]
     page = ["--import", report, "--csv", "--print-units", "base", "--page"]
     return [
         Step([*page, "raw"], _RAW),

@@ -7,11 +7,13 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import gt
 
 from rooflens.profilers.kineto_events import NONE, Events
 
 NO_ROW = -1
 _AMBIGUOUS = -2
+_DENSE = 24
 
 
 @dataclass
@@ -38,7 +40,7 @@ def link_api_calls(events: Events, rows: Sequence[int]) -> Links:
 def _link(events: Events, calls: array[int], external_ids: Sequence[int], correlations: Sequence[int]) -> Links:
     spans, api = events.spans, events.api
     links = Links(calls, _join(external_ids, spans.external_id, lambda a, b: False), array("q"))
-    by_time: defaultdict[int, list[int]] = defaultdict(list)
+    by_time: defaultdict[int, array[int]] = defaultdict(lambda: array("i"))
     for launch, (call, span) in enumerate(zip(calls, links.op)):
         time = NONE if call == NO_ROW else api.start[call]
         if span != NO_ROW:
@@ -59,27 +61,34 @@ def _link(events: Events, calls: array[int], external_ids: Sequence[int], correl
     return links
 
 
-def _join(wanted: Iterable[int], ids: Iterable[int], are_one: Callable[[int, int], bool]) -> array[int]:
+def _join(wanted: Sequence[int], ids: Iterable[int], are_one: Callable[[int, int], bool]) -> array[int]:
     """The row that has each wanted id, unless different things have it."""
-    rows = dict.fromkeys(wanted, NO_ROW)
-    rows.pop(NONE, None)
+    low, high = min(filter(NONE.__ne__, wanted), default=0), max(wanted, default=NONE)
+    rows: array[int] | dict[int, int]
+    # Ids mostly come from a counter, and then an array over their range is smaller than a dict.
+    if is_dense := high - low < _DENSE * len(wanted):
+        rows = array("i", [NO_ROW]) * max(high - low + 1, 0)
+    else:
+        rows = {one - low: NO_ROW for one in wanted if one != NONE}
     for row, found in enumerate(ids):
-        if found in rows:
-            first = rows[found]
+        if low <= found <= high and (is_dense or found - low in rows):
+            first = rows[found - low]
             if first == NO_ROW:
-                rows[found] = row
+                rows[found - low] = row
             elif first != _AMBIGUOUS and not are_one(first, row):
-                rows[found] = _AMBIGUOUS
-    return array("i", (max(rows.get(one, NO_ROW), NO_ROW) for one in wanted))
+                rows[found - low] = _AMBIGUOUS
+    return array("i", (NO_ROW if one == NONE else max(rows[one - low], NO_ROW) for one in wanted))
 
 
-def _link_by_time(events: Events, launches: dict[int, list[int]], links: Links) -> None:
+def _link_by_time(events: Events, launches: dict[int, array[int]], links: Links) -> None:
     """Gives each launch the innermost op that was running on its thread."""
     spans = events.spans
     times = {}
     for thread, rows in launches.items():
-        rows.sort(key=links.launched_at.__getitem__)
         times[thread] = array("q", map(links.launched_at.__getitem__, rows))
+        if any(map(gt, times[thread], times[thread][1:])):  # sorting takes many times the memory
+            launches[thread] = array("i", sorted(rows, key=links.launched_at.__getitem__))
+            times[thread] = array("q", map(links.launched_at.__getitem__, launches[thread]))
     around: defaultdict[int, list[int]] = defaultdict(list)
     for op, (thread, start, duration) in enumerate(zip(spans.thread, spans.start, spans.duration)):
         if thread in times and spans.is_op[op] and start != NONE:

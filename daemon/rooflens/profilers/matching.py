@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from rooflens.profilers.symbols import parse
+from rooflens.profilers.symbols import parse, split_arguments
 
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
@@ -73,10 +73,4 @@ def _spelling(name: str) -> _Spelling:
     arguments = "" if name.startswith("_Z") else symbol.arguments
     for pattern, replacement in _RESPELLINGS:
         arguments = pattern.sub(replacement, arguments)
-    depth = end = 0
-    for at, character in enumerate(arguments if arguments.startswith("<") else ""):
-        depth += (character == "<") - (character == ">")
-        if not depth:
-            end = at + 1
-            break
-    return _Spelling(frozenset(symbol.namespaces), symbol.function, arguments[:end], arguments[end:])
+    return _Spelling(frozenset(symbol.namespaces), symbol.function, *split_arguments(arguments))

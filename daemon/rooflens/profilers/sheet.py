@@ -21,7 +21,7 @@ _ROWS_OF_EVIDENCE = 20_000
 _ORIGINAL = "Use the file as the profiler wrote it, or export it again."
 _UNIT = re.compile(r"[(\[]([^()\[\]]{0,40})[)\]]$")
 _NOT_IN_A_NAME = re.compile(r"[^a-z0-9]+")
-_TOOL_MESSAGE = re.compile(r"==[A-Z]+==")
+_TOOL_MESSAGE = re.compile(r"==[A-Z]+==|```")
 _NEXT_REPORT = re.compile(r"Processing \[|Running \[|Exporting \[|SKIPPED: | ?\*\* ")
 _NEVER_LOCALISED = ("cc", "hostname")  # 8.6 is a version
 
@@ -53,6 +53,7 @@ class Sheet:
             header.pop()
         self.path, self.header, self.notes = lines.path, [cell.strip() for cell in header], list[str]()
         self._lines, self._delimiter, self._header_line = lines, delimiter, lines.number
+        self.may_be_cut = False
         self._columns = {heading(cell)[0]: index for index, cell in reversed(list(enumerate(header)))}
 
     def column(self, *names: str) -> int | None:
@@ -66,6 +67,7 @@ class Sheet:
         width, lines = len(self.header), self._lines
         if not lines.last.endswith("\n"):
             raise CannotRun(f"{self.path} is cut short: it ends in its header. {REMEDY}")
+        last_cell_above = None
         try:
             for row in csv.reader(self._table_lines(), delimiter=self._delimiter, skipinitialspace=True, strict=True):
                 if not any(row) or not any(map(str.strip, row)):
@@ -77,21 +79,26 @@ class Sheet:
                     raise self.fault(f"the row is cut short, with {len(row)} of {width} cells", REMEDY)
                 if len(row) > width and any(row[width:]):
                     raise self.fault(f"the row has {len(row)} cells, and the header {width}. A separator is unquoted")
-                if not lines.last.endswith(("\n", '"')) or (len(row) < width and not lines.last.endswith("\n")):
+                if not lines.last.endswith("\n") and (len(row) < width or not lines.last.endswith('"')):
+                    self.may_be_cut = True
                     self.note("The last line has no line ending. If the file was cut there, that row is incomplete.")
+                    self.refuse_if_cut(len(row) == width and bool(last_cell_above) and not row[-1])
+                last_cell_above = row[-1] if shortest is None else ""
                 yield row if len(row) >= width else row + [""] * (width - len(row))
         except csv.Error as error:
             if "end of data" in str(error):
                 raise self.fault("the file is cut short, inside a quoted cell", REMEDY) from error
             raise self.fault(f"this is not valid CSV ({error})") from error
+        if last_cell_above is None:
+            self.note("The table has a header and no rows: nothing was recorded, or the file is cut short.")
 
     def text(self, row: Row, column: int | None) -> str:
         return "" if column is None else row[column].strip()
 
     def name(self, row: Row, column: int | None) -> str:
         if name := self.text(row, column):
-            return name
-        raise self.fault("the row has no name. It is cut short, or is a row of totals")
+            return name.replace("\u00a0", " ")
+        raise self.fault("the row has no name: it is cut short, or was added, as a row of totals or units is")
 
     def number(
         self, row: Row, column: int | None, is_whole: bool = False, has_decimals: bool = False, or_text: bool = False
@@ -120,6 +127,11 @@ class Sheet:
             return count
         raise self.fault("the row does not say how many calls it stands for")
 
+    def refuse_if_cut(self, looks_incomplete: bool) -> None:
+        """A last line with no ending is common, and so is refused only with a second sign."""
+        if looks_incomplete and self.may_be_cut:
+            raise self.fault("the file is cut short, in the middle of a row", REMEDY)
+
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
@@ -140,9 +152,11 @@ class Sheet:
                 self.note(f"The profiler reported: {line[9:300].strip()}")
 
     def _decimal_mark(self, column: int, has_decimals: bool) -> str | None:
-        marks = self._marks.get(column) or set().union(*self._marks.values())
+        marks = set().union(*self._marks.values())
         if not marks and has_decimals and self._delimiter == ",":
             return "."
+        if not has_decimals:  # ncu follows the locale in its metrics, and not in its other columns
+            marks = self._marks.get(column) or marks
         return next(iter(marks)) if len(marks) == 1 else None
 
     @cached_property

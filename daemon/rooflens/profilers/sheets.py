@@ -15,9 +15,10 @@ from rooflens.profilers.table import Table
 
 MOST_LINES_ABOVE = 500_000
 MOST_MB_ABOVE = 64
-MOST_HEADER_TRIES = 5_000
+MOST_CELLS_TRIED = 500_000
+MOST_TABLES = 100
 _DELIMITERS = ",;\t|"
-_LIKE_A_HEADER = re.compile(r"^\W{0,9}id\W|(?:name|operation|range|direction)\b", re.IGNORECASE)
+_LIKE_A_HEADER = re.compile(r"^\W{0,9}id\W|name|operation|range|direction|instances|duration|timestamp", re.IGNORECASE)
 _TOOL_ERROR = re.compile(r"==ERROR==|==WARNING== No kernels|SKIPPED: ")
 
 
@@ -30,11 +31,13 @@ class Layout(NamedTuple):
 def read_sheets(path: Path, layouts: Sequence[Layout]) -> list[Table]:
     """`nsys stats` prints several reports one after another."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE_MB << 20))
-    tables = []
+    tables: list[Table] = []
     with opened(path) as text:
         search = _Search(Lines(path, text), layouts)
         while found := search.next_sheet():
             layout, sheet = found
+            if len(tables) == MOST_TABLES:
+                raise sheet.fault(f"the file holds over {MOST_TABLES} tables, which is the limit")
             tables.append(table := layout.read(sheet))
             table.notes += sheet.notes
     if not tables:
@@ -46,28 +49,34 @@ class _Search:
     def __init__(self, lines: Lines, layouts: Sequence[Layout]) -> None:
         self._lines = lines
         self._layouts = [(layout, [set(each.split("|")) for each in layout.columns.split()]) for layout in layouts]
-        self._tool_error = self._limit = ""
+        self._tool_error = self._limit = self._lacking = ""
 
     def next_sheet(self) -> tuple[Layout, Sheet] | None:
         size = tries = 0
         for count, line in enumerate(self._lines):
             size += len(line)
-            if count > MOST_LINES_ABOVE or size > MOST_MB_ABOVE << 20 or tries > MOST_HEADER_TRIES:
+            if count > MOST_LINES_ABOVE or size > MOST_MB_ABOVE << 20 or tries > MOST_CELLS_TRIED:
                 self._limit = f" in its first {self._lines.number:,} lines"
                 break
             if _TOOL_ERROR.match(line):
                 self._tool_error = self._tool_error or line.strip()[:300]
             elif len(line) < 1 << 20 and _LIKE_A_HEADER.search(line):
-                delimiters = [each for each in _DELIMITERS if each in line]
-                tries += line.count(",") > 3 and not line.startswith("==")
-                for delimiter in delimiters:
-                    if found := self._as_header(line, delimiter):
+                for delimiter in _DELIMITERS:
+                    tries += (cells := line.count(delimiter))
+                    if cells and (found := self._as_header(line, delimiter)):
                         return found
         return None
 
     def cause(self) -> str:
         if self._tool_error:
             return f"holds no table, only the profiler's message: {self._tool_error} Put that right and profile again."
+        if not self._lines.number:
+            return "is empty. Check that the profiler recorded a kernel, and profile again."
+        if self._lacking:
+            return (
+                f"has a table with no column like {self._lacking!r}, so it is another kind of report "
+                f"or has lost a column. {READABLE}"
+            )
         return f"is in an unknown format: it has no header of a GPU report{self._limit}. {READABLE}"
 
     def _as_header(self, line: str, delimiter: str) -> tuple[Layout, Sheet] | None:
@@ -75,8 +84,11 @@ class _Search:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             return None
-        names = [heading(cell)[0] for cell in cells]
+        names = {heading(cell)[0] for cell in cells}
         for layout, wanted in self._layouts:
-            if not any(each.isdisjoint(names) for each in wanted) and layout.accepts(cells):
+            lacking = [each for each in wanted if each.isdisjoint(names)]
+            if not lacking and layout.accepts(cells):
                 return layout, Sheet(self._lines, delimiter, cells)
+            if len(lacking) == 1 and len(wanted) > 2:
+                self._lacking = self._lacking or min(lacking[0])
         return None

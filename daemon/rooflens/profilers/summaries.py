@@ -48,6 +48,7 @@ def summaries(sheet: Sheet, name: int | None, count: int | None, total: int | No
         else:
             shares, slack = shares + share, slack + min(numerals.step(share), Decimal("0.1")) / 2
     if has_shares and 0 < shares < 100 - slack:
+        sheet.refuse_if_cut(True)
         sheet.note(f"The rows' percentages add up to {shares:.1f}, so the file is cut short or was filtered.")
 
 

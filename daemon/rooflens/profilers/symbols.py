@@ -32,6 +32,18 @@ def parse(kernel_name: str) -> Symbol:
     return Symbol(tuple(namespaces), function, name[len(qualified) :])
 
 
+def split_arguments(arguments: str) -> tuple[str, str]:
+    """Those of the template, and the rest."""
+    if not arguments.startswith("<"):
+        return "", arguments
+    depth = 0
+    for bracket in re.finditer("[<>]", arguments):
+        depth += 1 if bracket[0] == "<" else -1
+        if not depth:
+            return arguments[: bracket.end()], arguments[bracket.end() :]
+    return arguments, ""
+
+
 def _parse_mangled(name: str, position: int, nested: bool) -> Symbol:
     parts: list[str] = []
     while (nested or not parts) and (length := _LENGTH.match(name, position)):

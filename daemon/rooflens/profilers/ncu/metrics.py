@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 
 from rooflens.profilers import numerals
 from rooflens.profilers.kernels import Advice
@@ -50,29 +52,26 @@ class Launch:
     advice: list[tuple[float, Advice]] = field(default_factory=list)  # with the estimate for one part of the GPU
 
     def take(self, sheet: Sheet, row: Row, column: int, name: str, unit: str) -> None:
-        if both := _LABEL_AND_NAME.search(name[-200:]):
-            name = both[1]
-        if _NOT_OF_THE_KERNEL.match(name):
+        if (metric := _metric(name, unit)) is None:
             return
-        base, factor = numerals.in_base_unit(unit)
+        key, factor, is_counted = metric
+        name, base = key
         row[column] = _INSTANCES.sub("", row[column])
-        is_whole = factor == 1 and self.count == 1 and bool(_COUNTED.match(name))
-        value = sheet.number(row, column, is_whole, or_text=name not in _DURATION)
+        value = sheet.number(row, column, is_counted and self.count == 1, or_text=name not in _DURATION)
         if value is None:
             return
         if name in _DURATION and base != "ns":
             raise sheet.fault(f"the duration is in {unit!r}, which is not a known unit of time")
-        if name in _DURATION + _STATIC + _DYNAMIC and value and numerals.step(value) * factor > Decimal(1):
+        if name in _DURATION + _STATIC + _DYNAMIC and value and numerals.step(value) * factor > 1:
             sheet.note(_ROUNDED)
-        self.metrics.setdefault((name.removesuffix(" [%]"), base), float(value * factor))
+        self.metrics.setdefault(key, float(value * factor))
 
     def total_ns(self) -> int | None:
         duration = self._first(_DURATION, "ns")
         return None if duration is None or duration < 0 else round(duration * self.count)
 
     def configuration(self) -> Configuration:
-        registers, static = self._whole(_REGISTERS), self._whole(_STATIC)
-        dynamic = self._whole(_DYNAMIC)
+        registers, static, dynamic = map(self._whole, (_REGISTERS, _STATIC, _DYNAMIC))
         shared = None if static is None or dynamic is None else static + dynamic
         return Configuration(self.grid or self._sizes("grid"), self.block or self._sizes("block"), registers, shared)
 
@@ -90,29 +89,39 @@ class Launch:
         return by_axis or sizes([self._whole((f"launch__{what}_size", f"{what.title()} Size"))])
 
 
+@lru_cache(maxsize=8192)
+def _metric(name: str, unit: str) -> tuple[tuple[str, str], Decimal, bool] | None:
+    """Its name and base unit, the factor to that unit, and whether it is a count."""
+    if both := _LABEL_AND_NAME.search(name[-200:]):
+        name = both[1]
+    if _NOT_OF_THE_KERNEL.match(name):
+        return None
+    base, factor = numerals.in_base_unit(unit)
+    return (name.removesuffix(" [%]"), base), factor, factor == 1 and bool(_COUNTED.match(name))
+
+
 def dimensions(text: str) -> Sizes | None:
     found = _DIMENSIONS.fullmatch(text.strip()[:100])
     return sizes(map(int, found.groups())) if found else None
 
 
-def summed(table: Table, launches: list[Launch]) -> Table:
+def summed(table: Table, launches: Iterable[Launch]) -> Table:
     """A kernel's advice is that for its longest launch, because the text quotes one launch's figures."""
     longest: dict[str, float] = {}
-    untimed = {launch.name for launch in launches if not launch.total_ns()}
     for launch in launches:
         total, kernel = launch.total_ns(), table.kernels[launch.name]
         table.launch(launch.name, total, launch.configuration(), launch.count)
         for (name, unit), value in launch.metrics.items():
             # A label can stand for a percentage in one section and a rate in another.
-            key = name if "__" in name or not unit else f"{name} [{unit}]"
+            key = name if "_" in name or not unit else f"{name} [{unit}]"
             kernel.counters[key].add(value * launch.count, launch.count)
-        weight = launch.count if launch.name in untimed or not total else total
+        weight = total or launch.count
         for key, value in launch.throughput().items():
             kernel.throughput[key].add(value * weight, weight)
         if launch.advice and (total or 0) > longest.get(launch.name, -1):
             longest[launch.name] = total or 0
             ranked = sorted(launch.advice, key=lambda each: (-(each[1].speedup_pct or 0), -each[0]))
             kernel.advice = [advice for _, advice in ranked]
-    if launches and table.time().unknown == table.time().count:
+    if table.kernels and table.time().unknown == table.time().count:
         table.notes.append("For times, have ncu collect the metric gpu__time_duration.sum.")
     return table

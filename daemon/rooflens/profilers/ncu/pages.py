@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from rooflens.profilers.kernels import Advice
 from rooflens.profilers.ncu.metrics import Launch, dimensions, summed
@@ -12,7 +13,7 @@ from rooflens.profilers.table import Table
 
 _NAMES = ("kernelname", "demangledname", "functionname", "mangledname")
 _DEVICE = "device__attribute_display_name"
-_METRIC = re.compile(r"(\S*_\S*)(?: \[(.{0,40})\])?")
+_METRIC = re.compile(r"(?=\S*_)(\S+)(?: \[(.{0,40})\])?")
 _NOT_ADVICE = re.compile(r"could not be found|Traceback")  # a rule's own trouble
 
 
@@ -43,7 +44,7 @@ def _by_metric(sheet: Sheet) -> Table:
             launches[key].take(sheet, row, value, name, row[unit])
         else:
             _take_advice(sheet, row, launches[key])
-    summed(table, list(launches.values()))
+    summed(table, launches.values())
     if invocations is not None and table.time().of_known:
         table.notes.append("Total times are ncu's rounded average times the number of launches.")
     return table
@@ -60,8 +61,13 @@ def _take_advice(sheet: Sheet, row: Row, launch: Launch) -> None:
 
 
 def _raw(sheet: Sheet) -> Table:
+    table = Table("ncu-raw-csv")
+    return summed(table, _raw_launches(sheet, table))
+
+
+def _raw_launches(sheet: Sheet, table: Table) -> Iterator[Launch]:
     """One row for each launch. Units are in a row under the header, or, from the application, in the header."""
-    table, launches, name = Table("ncu-raw-csv"), [], sheet.column(*_NAMES)
+    name = sheet.column(*_NAMES)
     metrics = {column: found for column, cell in enumerate(sheet.header) if (found := _METRIC.fullmatch(cell))}
     units = {column: found[2] or "" for column, found in metrics.items()}
     device = sheet.column(heading(_DEVICE)[0])
@@ -69,12 +75,12 @@ def _raw(sheet: Sheet) -> Table:
         if not sheet.text(row, name) and not sheet.text(row, sheet.column("id")):
             units = {column: row[column] for column in metrics}
             continue
-        launches.append(launch := _launch(sheet, row))
+        launch = _launch(sheet, row)
         for column, found in metrics.items():
             launch.take(sheet, row, column, found[1], units[column])
         if gpu := sheet.text(row, device):
             table.device_names[gpu] = gpu
-    return summed(table, launches)
+        yield launch
 
 
 def _transposed(sheet: Sheet) -> Table:
@@ -95,7 +101,7 @@ def _transposed(sheet: Sheet) -> Table:
             raise sheet.fault("the file ends without a row named Function Name or Demangled Name")
         if gpu := about.get("devicename"):
             table.device_names[gpu] = gpu
-    return summed(table, list(launches.values()))
+    return summed(table, launches.values())
 
 
 def _lists_launches(header: Row) -> bool:

@@ -6,7 +6,6 @@ import csv
 from pathlib import Path
 
 from rooflens.errors import CannotRun
-from rooflens.profilers.files import OtherKind
 from rooflens.profilers.kernels import Profile
 from rooflens.profilers.ncu.pages import LAYOUTS
 from rooflens.profilers.ncu.source import place_advice
@@ -14,12 +13,7 @@ from rooflens.profilers.sheets import read_sheets
 
 
 def read(raw: Path, details: Path, source: Path) -> Profile:
-    try:
-        profile = read_sheets(raw, LAYOUTS)[0].profile()
-    except OtherKind as error:
-        if "profiler's message" in str(error):
-            raise
-        raise CannotRun(f"{raw} lists no kernel. The report is empty or cut short: profile again.") from error
+    profile = read_sheets(raw, LAYOUTS)[0].profile()
     try:
         advised = read_sheets(details, LAYOUTS)[0].kernels
     except CannotRun:

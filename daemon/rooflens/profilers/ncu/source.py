@@ -93,7 +93,8 @@ def _instructions(path: Path) -> Iterator[tuple[str, tuple[str, int], str, dict[
             elif "Address" in row[:4] and not row[0].isdecimal():
                 header = row
             elif row[0]:
-                line = _amount(row[0]) if row[0][0].isdecimal() else None
+                # The compiler files its own routines, such as division, under the function's closing brace.
+                line = _amount(row[0]) if row[0][0].isdecimal() and row[1].strip() != "}" else None
             elif line and file and len(row) == len(header):
                 cells = dict(zip(header, row))  # of the two named Source, this keeps the SASS
                 yield function, (file, line), cells.get("Source", ""), cells

@@ -87,7 +87,7 @@ def _trace(sheet: Sheet) -> Table:
                 memory = _shared_bytes(sheet, row, shared)
                 configurations[key] = Configuration(sizes(figures[:3]), sizes(figures[3:6]), figures[6] or None, memory)
             table.launch(label, time, configurations[key])
-        elif label.startswith("["):
+        elif label.startswith("[") or sheet.text(row, size) not in ("", "None"):
             count, error = _bytes(sheet, row, size)
             table.transfer(label, time, count)
             rounding[label] += error
@@ -105,7 +105,6 @@ def _spaced(sheet: Sheet, row: Row, column: int | None) -> Sizes | None:
 def _bytes(sheet: Sheet, row: Row, column: int | None) -> tuple[int | None, int]:
     """A size, and how far the file's rounding may have moved it."""
     base, factor = numerals.in_base_unit(sheet.unit(column) or "B")
-    # nsys writes three decimals, so that 1.234 is the rule here and not a number in doubt.
     value = sheet.number(row, column, is_whole=factor == 1, has_decimals=factor != 1)
     if base != "byte" or value is None or value < 0:
         return None, 0

@@ -30,6 +30,7 @@ _HOST_CALL = re.compile(
 )
 _HOST_FILE = re.compile(r"(?:api|domain|hip|hsa|roctx|marker|allocation|scratch_memory)_stats\b")
 _SPREADSHEET_DIGITS = 15
+MOST_COUNTERS = 4096
 
 
 class _Clock:
@@ -42,12 +43,21 @@ class _Clock:
 
     def duration(self, row: Row) -> int | None:
         if self._duration is not None:
-            return self._sheet.whole(row, self._duration) or None
+            return self._stated(row)
         start, end = self._sheet.whole(row, self._start), self._sheet.whole(row, self._end)
+        self._sheet.refuse_if_cut(bool(start and end and end < start))
         if start and end and start >= 10**_SPREADSHEET_DIGITS:
             self._long += 1
             self._ending_in_zero += start % 10 == end % 10 == 0
         return elapsed(start, end)
+
+    def _stated(self, row: Row) -> int | None:
+        """Short enough to survive a spreadsheet, unlike the time stamps, but last in its row."""
+        sheet = self._sheet
+        if sheet.may_be_cut:
+            stamped = elapsed(sheet.whole(row, self._start), sheet.whole(row, self._end)) or 0
+            sheet.refuse_if_cut(len(sheet.text(row, self._duration)) < len(str(stamped)))
+        return sheet.whole(row, self._duration) or None
 
     def finish(self) -> None:
         if self._long == self._ending_in_zero > 1:
@@ -110,6 +120,8 @@ def _counters(sheet: Sheet) -> Table:
             raise sheet.fault("two kernels have the same dispatch id")
         if (number := sheet.number(row, value)) is not None:
             bit = 1 << bits.setdefault((name, sheet.text(row, replay)), len(bits))
+            if len(bits) > MOST_COUNTERS:
+                raise sheet.fault(f"the file has over {MOST_COUNTERS:,} different counters, which is the limit")
             launches.counters[name].add(float(number), weight=not had & bit)
             seen[key] = had | bit
     return dispatches.finish()

@@ -23,6 +23,7 @@ MOST_ENTRIES = 20_000
 _SUFFIXES = (".csv", ".json", ".db", ".csv.gz", ".json.gz")
 _PASS = re.compile(r"(?:pmc|pass)_([0-9]{1,9})")
 _ROLE = re.compile(r"_?(?:kernel_trace|kernel_stats|counter_collection|memory_copy_(?:trace|stats)|results)?\..*")
+_OF_KERNELS = re.compile(r"(?:kernel_trace|kernel_stats|counter_collection)\.csv")
 _HOST_TRACE = re.compile(r"_api_trace\.")  # can be gigabytes
 _RICHEST_FIRST = ("rocpd", "json", "trace", "results", "copy-csv", "counter", "stats", "agent")
 
@@ -32,7 +33,6 @@ def read(folder: Path) -> Table:
     if not tables:
         raise CannotRun(f"{folder} holds no output of rocprofv3. Give the folder that its -d named, or one report.")
     groups, whole = _groups(folder, tables), Table("rocprofv3-folder", is_amd=True)
-    whole.holds_kernels = any(table.holds_kernels for table in tables.values())
     timed_by: list[Path] = []
     for paths in groups:
         part = _added([tables[path] for path in paths])
@@ -77,6 +77,8 @@ def _read_file(path: Path) -> Table | None:
             return read_sheets(path, csv_files.LAYOUTS)[0]
         return results_json.read(path) if kind == "rocprof-json" else None
     except OtherKind:
+        if _OF_KERNELS.search(path.name):  # passing over it would leave its launches out unsaid
+            raise
         return None
 
 
