@@ -15,7 +15,7 @@ from rooflens.analysis.results import Report, Result
 from rooflens.cli.answering import Flags
 from rooflens.cli.consent import ask_in_terminal
 from rooflens.cli.outputs import Outputs
-from rooflens.cli.paths import split_path
+from rooflens.cli.paths import HOW_TO_MARK, read_kernels, split_path
 from rooflens.cli.sweeps import parse_sweeps
 from rooflens.errors import CannotRun
 from rooflens.present import columns, text
@@ -28,8 +28,6 @@ from rooflens.service.selection import Selection
 from rooflens.store.runs import Run
 from rooflens.targets.link import UnknownHost
 from rooflens.targets.startup import IN_THE_QUEUE
-
-_HOW_TO_MARK = "Put @rooflens.benchmark(args=...) on a function."
 
 
 @dataclass
@@ -64,10 +62,7 @@ class BenchCommand:
         saved = read_saved(self.compare) if self.compare else None
         plan = []
         for path, name in dict.fromkeys(found for given in self.paths for found in _expand(given)):
-            source = read_source(path)
-            if "benchmark" not in source:  # so a script given by mistake is not run
-                raise CannotRun(f"{path} has no kernels. {_HOW_TO_MARK}")
-            root = project_root(path, cwd)
+            source, root = read_kernels(path), project_root(path, cwd)
             selection = Selection(path, source, root, cwd, name=name, sweep=sweep, against=self.against, saved=saved)
             plan += [(selection, options) for options in self.flags.options(path)]
         return plan
@@ -79,7 +74,7 @@ def _expand(given: str) -> list[tuple[Path, str | None]]:
         return [(path, name)]
     files = files_with_kernels(path)
     if not files:
-        raise CannotRun(f"There are no kernels under {given}. {_HOW_TO_MARK}")
+        raise CannotRun(f"There are no kernels under {given}. {HOW_TO_MARK}")
     return [(file.resolve(), None) for file in files]
 
 
@@ -90,7 +85,7 @@ async def _bench(plan: Plan, report: Report, progress: _Progress) -> None:
     finally:
         await service.pool.close()
     if not report.results:
-        raise CannotRun(f"No kernel ran. {report.skipped[0].message if report.skipped else _HOW_TO_MARK}")
+        raise CannotRun(f"No kernel ran. {report.skipped[0].message if report.skipped else HOW_TO_MARK}")
     if (plan[0][0].against or plan[0][0].saved) and not any(result.comparison for result in report.results):
         report.warnings.append("Nothing was compared. Each result's message or notes say why.")
     if unused := sorted(plan[0][0].sweep.keys() - swept):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import rooflens
-from rooflens.cli import targets
+from rooflens.cli import profile, targets
 from rooflens.cli.options import Device, Json, Python, Targets, Timeout
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(profile.app, name="profile")
 app.add_typer(targets.app, name="targets")
 
 _Arch = Annotated[str | None, typer.Option(metavar="NAME", help="Such as sm_90 or H100. By default, the GPU's.")]
@@ -158,18 +159,6 @@ def trace(
     )
     flags = Flags(as_json, python, {"device": device, "timeout": timeout, "target": target})
     raise typer.Exit(trace.run(request, shapes or [], dtypes or [], flags))
-
-
-class _Reading(str, Enum):
-    analyze = "analyze"
-
-
-@app.command()
-def profile(action: _Reading, file: Path, as_json: Json = False) -> None:
-    """List the kernels in a trace that torch.profiler saved, gzipped or not. Needs no GPU."""
-    from rooflens.cli import profile
-
-    raise typer.Exit(profile.run(file, as_json))
 
 
 class _Topic(str, Enum):

@@ -6,6 +6,10 @@ import os
 from pathlib import Path
 
 from rooflens.errors import CannotRun
+from rooflens.service.project import project_root
+from rooflens.worker.protocol import Bench
+
+HOW_TO_MARK = "Put @rooflens.benchmark(args=...) on a function."
 
 
 def split_path(given: str) -> tuple[Path, str | None]:
@@ -14,3 +18,17 @@ def split_path(given: str) -> tuple[Path, str | None]:
     if name and os.path.isdir(path):
         raise CannotRun(f"{location} is a folder. To choose a kernel, name its file: FILE::{name}.")
     return path, name or None
+
+
+def read_kernels(path: Path) -> str:
+    from rooflens.service.files import read_source  # a trace from the cache does without it
+
+    text = read_source(path)
+    if "benchmark" not in text:  # so a script given by mistake is not run
+        raise CannotRun(f"{path} has no kernels. {HOW_TO_MARK}")
+    return text
+
+
+def kernel_source(given: str, cwd: Path) -> Bench:
+    path, name = split_path(given)
+    return Bench(str(path), str(project_root(path, cwd)), str(cwd), {str(path): read_kernels(path)}, name=name)

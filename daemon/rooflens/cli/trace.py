@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from rooflens.cli.answering import Flags, answer_with
-from rooflens.cli.paths import split_path
+from rooflens.cli.paths import kernel_source
 from rooflens.errors import CannotRun
 from rooflens.present.trace import traces
 from rooflens.service.project import project_root
@@ -31,23 +31,13 @@ def run(request: Request, shapes: list[str], dtypes: list[str], flags: Flags) ->
             raise CannotRun("-d is given twice for all tensors. Name the tensor that differs, as in -d idx=int64.")
         tracer = Tracer(answer, request, runner, Roofs())
         await (
-            tracer.kernel(_source(request.expression, cwd))
+            tracer.kernel(kernel_source(request.expression, cwd))
             if is_file
             else tracer.expression(project_root(cwd / "any.py"))
         )
 
     near = Path(request.expression.partition("::")[0]).absolute() if is_file else None
     return answer_with(Traces, work, traces, flags, near)
-
-
-def _source(given: str, cwd: Path) -> Bench:
-    from rooflens.service.files import read_source
-
-    path, name = split_path(given)
-    text = read_source(path)
-    if "benchmark" not in text:  # so a script given by mistake is not run
-        raise CannotRun(f"{path} has no kernels. Put @rooflens.benchmark(args=...) on a function.")
-    return Bench(str(path), str(project_root(path, cwd)), str(cwd), {str(path): text}, name=name)
 
 
 def _by_name(flag: str, options: list[str], example: str) -> dict[str, str]:

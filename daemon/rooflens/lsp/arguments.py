@@ -10,6 +10,8 @@ from rooflens.discovery.records import Kernel
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.lsp.board import Board
 from rooflens.lsp.documents import Document, path_of
+from rooflens.lsp.editor import Editor
+from rooflens.worker.protocol import Bench
 from rooflens.service.baselines import Action
 from rooflens.service.files import read_source
 from rooflens.service.project import Choices
@@ -67,3 +69,12 @@ def kernel_of(document: Document, arguments: Arguments) -> Kernel | None:
             raise CannotRun("The cursor is not in a kernel. Move it into one, or benchmark the whole file.")
         return kernel
     return None
+
+
+def source_of(board: Board, editor: Editor, arguments: Arguments) -> Bench:
+    """The kernel that the arguments mean, with the editor's unsaved text."""
+    document = document_of(board, arguments)
+    kernel, path = kernel_of(document, arguments), str(document.path)
+    root, cwd = editor.folders(document.path)
+    buffers = {**board.buffers(), path: document.text}
+    return Bench(path, str(root), str(cwd), buffers, lines=[kernel.first_line, kernel.line] if kernel else None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,6 +14,9 @@ from rooflens.discovery.fingerprint import Fingerprints
 from rooflens.discovery.records import Kernel
 from rooflens.errors import CannotRun
 from rooflens.lsp.documents import Document
+from rooflens.present.profile_marks import function_name
+from rooflens.profilers.kernels import Kernel as ProfiledKernel
+from rooflens.service.analysis import Analysis
 from rooflens.service.compiling import Compilation
 from rooflens.service.files import read_source
 from rooflens.service.project import Choices, Options, Place
@@ -62,6 +65,21 @@ class Entry:
         return then.fingerprints.of(kernel) if kernel else None
 
 
+@dataclass
+class Profiled:
+    analysis: Analysis
+    report: str  # its file's name
+    origin: tuple[Path, str] | None = None  # the decorated kernel that it is of
+    sources: dict[str, str] = field(default_factory=dict)  # as they ran; unknown for a command or an opened report
+
+    @cached_property
+    def by_function(self) -> dict[str, list[ProfiledKernel]]:
+        found: dict[str, list[ProfiledKernel]] = {}
+        for kernel in self.analysis.kernels:
+            found.setdefault(function_name(kernel.name), []).append(kernel)
+        return found
+
+
 class Board:
     def __init__(self) -> None:
         self.documents: dict[Path, Document] = {}
@@ -69,6 +87,7 @@ class Board:
         self.places: dict[Path, list[Place]] = {}  # where a click would run each file
         self.environments: dict[Place, Environment] = {}
         self.compilations: dict[Path, tuple[Compilation, str]] = {}  # each with its time
+        self.profiles: dict[tuple[Path, str] | None, Profiled] = {}  # by origin, the latest last
         self._teams: dict[Path, Team] = {}
 
     def buffers(self) -> dict[str, str]:
@@ -79,6 +98,10 @@ class Board:
 
     def post_compilation(self, path: Path, compilation: Compilation) -> None:
         self.compilations[path] = compilation, datetime.now(timezone.utc).isoformat()
+
+    def post_profile(self, profiled: Profiled) -> None:
+        self.profiles.pop(profiled.origin, None)
+        self.profiles[profiled.origin] = profiled
 
     def entry(self, document: Document, kernel: Kernel) -> Entry | None:
         """The latest, on whichever target."""
@@ -120,7 +143,8 @@ class Board:
 
     def concerns(self, path: Path) -> bool:
         """Whether a change to this file could make a result stale."""
-        if any(str(path) in compilation.sources for compilation, _ in self.compilations.values()):
+        used = [each.sources for each, _ in self.compilations.values()] + [p.sources for p in self.profiles.values()]
+        if any(str(path) in sources for sources in used):
             return True
         entries = (entry for entries in self.entries.values() for entry in entries.values())
         return path in self.entries or any(path in entry.sources or str(path) in entry.stamps for entry in entries)

@@ -10,7 +10,7 @@ from lsprotocol import types
 
 from rooflens.analysis.results import Result
 from rooflens.discovery.records import Kernel
-from rooflens.lsp import resources
+from rooflens.lsp import profile_marks, resources
 from rooflens.lsp.board import Board, Entry
 from rooflens.lsp.documents import Document
 from rooflens.present import comparison, text
@@ -28,6 +28,8 @@ def collect(board: Board) -> dict[str, list[types.Diagnostic]]:
         for where, message, code in resources.problems(board, document):
             severity = types.DiagnosticSeverity.Error if code == "compile" else types.DiagnosticSeverity.Warning
             found[document.uri].append(_diagnostic(where, message, code, severity))
+        for where, message, code in profile_marks.problems(board, document):
+            found[document.uri].append(_diagnostic(where, message, code, types.DiagnosticSeverity.Information))
         for kernel in document.outline.kernels if document.path in board.entries else ():
             for entry in board.shown(document, kernel):
                 for uri, diagnostic in _of_entry(board, document, kernel, entry):

@@ -93,6 +93,10 @@ class Document:
         text = self.lines[line - 1]
         return self.range(line, len(text) - len(text.lstrip()), len(text.rstrip()) if text.strip() else None)
 
+    def function_range(self, function: GpuFunction) -> types.Range:
+        column = max(self.lines[function.name_line - 1].find(function.name), 0)
+        return self.range(function.name_line, column, column + len(function.name))
+
     def name_range(self, kernel: Kernel) -> types.Range:
         name = _DEFINED_NAME.match(self.lines[kernel.line - 1])
         return self.range(kernel.line, *name.span(1)) if name else self.line_range(kernel.line)

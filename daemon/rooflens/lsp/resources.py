@@ -73,10 +73,8 @@ def problems(board: Board, document: Document) -> Iterator[tuple[types.Range, st
     known = findings(board, document) if document.gpu_functions else {}
     for function in document.gpu_functions:
         if (found := known.get(function.id)) and not found.stale:
-            column = max(document.lines[function.name_line - 1].find(function.name), 0)
-            where = document.range(function.name_line, column, column + len(function.name))
             for code, message in list(filter(None, map(resources.problem, found.variants)))[:MOST_PROBLEMS]:
-                yield where, text.one_line(message), code
+                yield document.function_range(function), text.one_line(message), code
     for compilation, _ in board.compilations.values():
         then = compilation.sources.get(str(document.path))
         if then is not None and not board.differs(compilation.sources):

@@ -11,7 +11,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 import rooflens
-from rooflens.lsp import resources, targets, views
+from rooflens.lsp import profile_marks, resources, targets, views
 from rooflens.lsp.session import Session
 
 EDITOR_POLL_SECONDS = 2.0
@@ -62,6 +62,11 @@ def create_server() -> LanguageServer:
     async def compile_file(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
         _follow_cancellation(ls)
         return await session.hardware.compile(arguments)
+
+    @server.command(profile_marks.PROFILE)
+    async def profile(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
+        _follow_cancellation(ls)
+        return await session.profiles.act(arguments)
 
     @server.command(targets.TARGETS)
     async def act_on_targets(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from rooflens.lsp.editor import Editor
 from rooflens.lsp.errands import Errands
 from rooflens.lsp.hardware import HardwareCommands
 from rooflens.lsp.on_save import OnSave
+from rooflens.lsp.profile import ProfileCommands
 from rooflens.lsp.restore import Restorer
 from rooflens.lsp.status import Status
 from rooflens.lsp.trace import TraceCommands
@@ -35,6 +36,7 @@ class Session:
         self.commands = Commands(self.editor, self.board, self.service, errands, self._after_run)
         self.hardware = HardwareCommands(self.editor, self.board, errands, self.service.roofs, self.show)
         self.traces = TraceCommands(self.editor, self.board, errands, self.service.roofs)
+        self.profiles = ProfileCommands(self.editor, self.board, errands, self.show)
         self.status = Status(self.editor, self.service, self.board, self.show)
         self.restorer = Restorer(self.editor, self.board, self.show)
         self.baselines = BaselineCommands(self.editor, self.board, self.restorer)

@@ -14,7 +14,7 @@ from rooflens.analysis.answers import SCHEMA, Answer
 from rooflens.discovery.expressions import LONGEST, normal_form, operations_at, parse_expression, starting_expression
 from rooflens.discovery.operands import read_operands
 from rooflens.errors import CannotRun
-from rooflens.lsp.arguments import Arguments, document_of, kernel_of, parse_as
+from rooflens.lsp.arguments import Arguments, document_of, parse_as, source_of
 from rooflens.lsp.board import Board
 from rooflens.lsp.documents import Document
 from rooflens.lsp.editor import Editor
@@ -125,11 +125,7 @@ class TraceCommands:
     def _source(self, arguments: TraceArguments) -> Bench:
         if arguments.uri is None:
             raise CannotRun('The command takes an object such as {"expression": "A @ A", "shapes": {"A": [512, 512]}}.')
-        document = document_of(self._board, arguments)
-        kernel, path = kernel_of(document, arguments), str(document.path)
-        root, cwd = self._editor.folders(document.path)
-        buffers = {**self._board.buffers(), path: document.text}
-        return Bench(path, str(root), str(cwd), buffers, lines=[kernel.first_line, kernel.line] if kernel else None)
+        return source_of(self._board, self._editor, arguments)
 
 
 def _normal_form(node: ast.expr) -> str | None:

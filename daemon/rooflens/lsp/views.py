@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
+from rooflens.lsp.profile_marks import PROFILE
+from rooflens.discovery.gpu_functions import GpuFunction
 from rooflens.discovery.records import Kernel
 from rooflens.discovery.scaffold import insertions
-from rooflens.lsp import resources
+from rooflens.lsp import profile_marks, resources
 from rooflens.lsp.board import Board, Entry
 from rooflens.lsp.documents import Document
 from rooflens.present.headline import headline, shared_headline
@@ -30,7 +32,7 @@ def lenses(board: Board, document: Document, running: set[str]) -> list[types.Co
     for kernel in document.outline.kernels:
         start = types.Position(kernel.first_line - 1, 0)
         found += [types.CodeLens(types.Range(start, start), c) for c in _commands(board, document, kernel, running)]
-    for function, command in resources.commands(board, document):
+    for function, command in _on_definitions(board, document):
         start = types.Position(function.line - 1, 0)
         found.append(types.CodeLens(types.Range(start, start), command))
     return found
@@ -50,16 +52,15 @@ def hints(board: Board, document: Document, visible: types.Range) -> list[types.
 
 def hover(board: Board, document: Document, position: types.Position) -> types.Hover | None:
     line = position.line + 1
-    markdown = _kernel_hover(board, document, line) or resources.hover(board, document, line)
-    if markdown is None:
+    parts = [profile_marks.hover(board, document, line), resources.hover(board, document, line)]
+    if (kernel := document.kernel_at(line)) and line <= kernel.line:
+        parts += [profile_marks.kernel_hover(board, document, kernel), _kernel_hover(board, document, kernel)]
+    if not (markdown := "\n\n---\n\n".join(filter(None, parts))):
         return None
     return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, markdown), document.line_range(line))
 
 
-def _kernel_hover(board: Board, document: Document, line: int) -> str | None:
-    kernel = document.kernel_at(line)
-    if not kernel or line > kernel.line:
-        return None
+def _kernel_hover(board: Board, document: Document, kernel: Kernel) -> str | None:
     if entry := board.entry(document, kernel):
         others = [each for each in board.on_all_targets(document, kernel) if each is not entry]
         elsewhere = [
@@ -84,7 +85,7 @@ def actions(board: Board, document: Document, at: types.Range, running: set[str]
         if problem.replacement and line <= problem.line <= at.end.line + 1
     ]
     compiling = [
-        c for function, c in resources.commands(board, document) if function.line <= line <= function.last_line
+        c for function, c in _on_definitions(board, document) if function.line <= line <= function.last_line
     ]
     if compiling:
         return found + [types.CodeAction(command.title, command=command) for command in compiling]
@@ -100,10 +101,15 @@ def actions(board: Board, document: Document, at: types.Range, running: set[str]
     return found
 
 
+def _on_definitions(board: Board, document: Document) -> list[tuple[GpuFunction, types.Command]]:
+    return [*resources.commands(board, document), *profile_marks.commands(board, document)]
+
+
 def _commands(board: Board, document: Document, kernel: Kernel, running: set[str]) -> Iterator[types.Command]:
     arguments = [{"uri": document.uri, "kernel": kernel.id}]
     yield types.Command(title="Benchmark this kernel", command=BENCH, arguments=arguments)
     yield types.Command(title="Trace PyTorch dispatch", command=TRACE, arguments=arguments)
+    yield types.Command(title=profile_marks.title(board, document, kernel), command=PROFILE, arguments=arguments)
     if kernel.id in running:
         yield types.Command(title="Running… click to cancel", command=CANCEL, arguments=arguments)
     elif entries := board.shown(document, kernel):

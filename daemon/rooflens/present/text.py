@@ -32,7 +32,7 @@ def assignments(values: Mapping[str, object]) -> str:
 
 
 def on(target: str) -> str:
-    return "" if target == LOCAL else f" on {target}"
+    return "" if target in (LOCAL, "") else f" on {target}"
 
 
 def device_name(device: DeviceInfo) -> str:

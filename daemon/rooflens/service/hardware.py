@@ -92,7 +92,7 @@ async def attributes(answer: Devices, runner: Runner, wanted: str | None) -> Non
     """Needs no torch."""
     inventory, table = await runner.survey(), load_table()
     answer.warnings += inventory.problems
-    for each in _pick(inventory.devices, wanted):
+    for each in pick(inventory.devices, wanted):
         device = _device(each, derive(each.kind, each.name, each.specs))
         device.card, device.attributes = table.resolve(each.kind, each.name, each.specs).card, each.attributes
         answer.devices.append(device)
@@ -112,7 +112,7 @@ async def overview(answer: Devices, runner: Runner, wanted: str | None, roofs: R
         answer.warnings.append(
             f"torch {chosen.torch} cannot use the GPU, so kernels run on the CPU. Install a GPU build."
         )
-    for each in _pick(present, wanted):
+    for each in pick(present, wanted):
         answer.devices.append(device := _device(each, table.resolve(each.kind, each.name, each.specs)))
         if chosen and _is(each, chosen):
             device.chosen = True
@@ -161,7 +161,7 @@ def _theoretical(peaks: Peaks) -> list[Peak]:
     return rows
 
 
-def _pick(present: list[Attached], wanted: str | None) -> list[Attached]:
+def pick(present: list[Attached], wanted: str | None) -> list[Attached]:
     if wanted is None or wanted.lower() == "auto":
         return present
     chosen = [each for each in present if protocol.device_id(wanted) == protocol.device_id(each.id)]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import faulthandler
 import os
 import re
+import signal
 import traceback
 
 from rooflens.worker.mirror import editor_path, is_workspace_file, mirror_prefix
@@ -99,6 +101,13 @@ def user_frames(error: BaseException, scratch: str, root: str) -> list[Location]
         # Triton's interpreter wraps what a kernel raised; the line that matters is in the cause.
         return _own(places, scratch, root) + user_frames(error.__cause__, scratch, root)
     return _own(places, scratch, root)
+
+
+def dump_stacks_into(scratch: str) -> None:
+    """On a crash, or on SIGUSR1."""
+    dump = os.open(os.path.join(scratch, STACK_DUMP_NAME), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    faulthandler.enable(dump, all_threads=True)
+    faulthandler.register(signal.SIGUSR1, dump, all_threads=True)
 
 
 def frames_in_dump(scratch: str, root: str) -> list[Location]:

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 
 from rooflens.worker import protocol
-from rooflens.worker.failures import STACK_DUMP_NAME, describe_failure
+from rooflens.worker.failures import describe_failure, dump_stacks_into
 from rooflens.worker.pipes import LineReader, write_all
 
 
@@ -65,6 +65,14 @@ def _run(request: protocol.Request, scratch: str, emit: Callable[[protocol.Event
         from rooflens.worker.profiling.tools import toolbox
 
         emit(toolbox())
+    elif isinstance(request, protocol.Profile):
+        from rooflens.worker.profiling.running import profile
+
+        emit(profile(request, scratch, emit))
+    elif isinstance(request, protocol.RunTool):
+        from rooflens.worker.profiling.running import run_tool
+
+        emit(run_tool(request, scratch, emit))
     elif isinstance(request, protocol.Compile) and not request.is_python:
         from rooflens.worker.compiling import nvcc
 
@@ -91,9 +99,7 @@ def _die_with_supervisor(lifeline: int) -> None:
 
 
 def _prepare_process(scratch: str) -> None:
-    dump = os.open(os.path.join(scratch, STACK_DUMP_NAME), os.O_WRONLY | os.O_CREAT, 0o600)
-    faulthandler.enable(dump, all_threads=True)
-    faulthandler.register(signal.SIGUSR1, dump, all_threads=True)
+    dump_stacks_into(scratch)
     # New streams: the inherited ones may take these pipes for the files that they once were, and seek.
     # By the line, so that what was printed survives a crash.
     sys.stdout, sys.stderr = (

@@ -7,9 +7,12 @@ import fcntl
 import os
 import tempfile
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from rooflens.worker.devices import Device
 from rooflens.worker.protocol import Event, Stage
+
+if TYPE_CHECKING:
+    from rooflens.worker.devices import Device
 
 
 class DeviceLock:
@@ -20,15 +23,18 @@ class DeviceLock:
         self._descriptor: int | None = None
 
     def move_to(self, device: Device) -> None:
+        self.take(device.lock_name, str(device.torch_device))
+        device.activate()
+
+    def take(self, name: str, device: str) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
-        self._descriptor = _open_lock_file(device.lock_name)
+        self._descriptor = _open_lock_file(name)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self._emit(Stage(f"waiting for another job on {device.torch_device}", waiting=True))
+            self._emit(Stage(f"waiting for another job on {device}", waiting=True))
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        device.activate()
 
 
 def _open_lock_file(name: str) -> int:

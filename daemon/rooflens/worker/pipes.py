@@ -23,6 +23,10 @@ class LineReader:
         *lines, self._partial = (self._partial + data).split(b"\n")
         return lines
 
+    def rest(self) -> bytes:
+        """What came after the last newline."""
+        return self._partial
+
 
 def write_all(descriptor: int, data: bytes) -> None:
     remaining = memoryview(data)

@@ -19,6 +19,7 @@ _SPARE_PROGRAM = (
     "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
     "from rooflens.worker import job, torch_jobs; job.main(*map(int, sys.argv[2:]))"
 )
+STRAY_MARK = "ROOFLENS_JOB"
 _GPU_DEVICE_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg", "/dev/dri", "/dev/nvgpu", "/dev/nvhost")
 
 
@@ -139,6 +140,15 @@ class Nursery:
             self._spare.end()
             self._spare.close()
             self._spare = None
+
+
+def end_strays(scratch: str) -> None:
+    """A profiler puts its program and its daemons in sessions of their own. They carry the job's mark."""
+    mark = os.fsencode(f"\0{STRAY_MARK}={scratch}\0")
+    for path in glob.glob("/proc/[0-9]*/environ"):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            if mark in b"\0" + file.read():
+                os.kill(int(path.split("/")[2]), signal.SIGKILL)
 
 
 def _touched_gpu() -> bool:

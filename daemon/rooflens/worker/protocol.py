@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 HANDSHAKE = b"@@rooflens-worker 1"
 BUILD_MODULE = "built_for_tracing"  # the function in a traced expression that makes an nn module ready
 TRACED_CALL = "rooflens: traced call"  # the profiler's range around each call that counts
+CAPTURE_RANGE = "rooflens-capture"  # the NVTX range that nsys records
+REPORT_MARK = "@@rooflens-report"
+REPORT, EXPORTED = "report", "exported"  # the folders that a profiler's job sends back
 
 Scalar = Union[bool, int, float, str, None]
 CacheMode = Literal["cold", "warm"]
@@ -136,11 +139,41 @@ class Trace:
 
 
 @dataclass
+class ToolStep:
+    """One run of a vendor's tool, in the folder whose files go back."""
+
+    arguments: list[str]
+    stdout: str | None = None  # the file that keeps its standard output
+    optional: bool = False
+
+
+@dataclass
+class RunTool:
+    tool: str
+    steps: list[ToolStep]
+    report: str | None = None  # what REPORT_MARK stands for
+
+
+@dataclass
+class Profile:
+    """Run a decorated kernel, or else a command, under a profiler."""
+
+    tool: str
+    arguments: list[str]  # in which REPORT_MARK is the folder for the report
+    if_offered: list[str]  # flags to add if the tool's help names them
+    source: Bench
+    command: list[str]
+    calls: int | None = None
+    steps: list[ToolStep] = field(default_factory=list)  # that export a binary report
+    lock: str | None = None  # for a command; a kernel takes that of the device that it runs on
+
+
+@dataclass
 class Cancel:
     want_stack: bool = False
 
 
-Job = Union[Survey, Fingerprint, FindTools, Describe, Bench, Pair, MeasureCeilings, Compile, Trace]
+Job = Union[Survey, Fingerprint, FindTools, Describe, Bench, Pair, MeasureCeilings, Compile, Trace, RunTool, Profile]
 Request = Union[Job, LoadTorch, Cancel]
 
 
@@ -150,7 +183,9 @@ def root_of(job: Request) -> str | None:
 
 
 def needs_torch(job: Job) -> bool:
-    return job.is_python if isinstance(job, Compile) else not isinstance(job, (Survey, Fingerprint, FindTools))
+    if isinstance(job, Compile):
+        return job.is_python
+    return not isinstance(job, (Survey, Fingerprint, FindTools, RunTool, Profile))
 
 
 # Values inside events.
@@ -458,7 +493,22 @@ class Toolbox:
     node: str
     platform: str
     python: Program
+    torch: str | None  # its version
     profilers: list[Program]
+
+
+@dataclass
+class Captured:
+    device: DeviceInfo
+    calls: int
+    notes: list[str]
+
+
+@dataclass
+class ToolRan:
+    returncode: int
+    log: str  # its last output
+    export_failure: str | None
 
 
 @dataclass
@@ -509,7 +559,7 @@ class Ended:
 
 _Progress = Union[Ready, Stage, Output, Loaded, Source, Opaque, Restart, Ended]
 _Answer = Union[Failed, Inventory, Toolbox, Fingerprinted, Described, Measured, Paired, Ceilings, Compiled, Traced]
-Event = Union[_Progress, _Answer]
+Event = Union[_Progress, _Answer, Captured, ToolRan]
 
 _REQUESTS: dict[str, type[Request]] = {kind.__name__: kind for kind in get_args(Request)}
 
@@ -518,6 +568,10 @@ def device_id(spelling: str) -> str:
     """One spelling for each device: `rocm`, `0` and `cuda` are all cuda:0."""
     kind, _, index = (f"cuda:{spelling}" if spelling.isdigit() else spelling.lower()).partition(":")
     return "cpu" if kind == "cpu" else f"{'cuda' if kind in ('rocm', 'hip') else kind}:{index or 0}"
+
+
+def lock_name(kind: str, uuid: str | None) -> str:
+    return f"gpu-{uuid}" if kind in ("cuda", "rocm") else kind
 
 
 def encode(message: DataclassInstance) -> bytes:
@@ -530,4 +584,6 @@ def decode_request(line: bytes) -> Request:
     fields.update({name: Bench(**fields[name]) for name in ("old", "new", "source") if fields.get(name)})
     if kind is Trace:
         fields["operands"] = [Operand(**each) for each in fields["operands"]]
+    if "steps" in fields:
+        fields["steps"] = [ToolStep(**each) for each in fields["steps"]]
     return kind(**fields)

@@ -18,7 +18,7 @@ from typing import cast
 from rooflens.worker import carriage, protocol
 from rooflens.worker.depot.receiving import Delivery, Withdrawn
 from rooflens.worker.failures import SetupError, frames_in_dump
-from rooflens.worker.processes import JobProcess, Nursery
+from rooflens.worker.processes import JobProcess, Nursery, end_strays
 from rooflens.worker.wire import Readable, Wire
 
 OUTPUT_LIMIT_BYTES = 64 * 1024
@@ -93,6 +93,8 @@ class Supervisor:
             self._relay(process)
         finally:
             returncode = process.end()
+            if isinstance(job, protocol.Profile):
+                end_strays(scratch)
         while select.select([process.output], [], [], 0)[0] and self._relay_output(process):
             pass
         process.close()

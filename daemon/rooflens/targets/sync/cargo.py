@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rooflens.errors import CannotRun
-from rooflens.targets.sync.needs import MOST_FILES, Needs
+from rooflens.targets.sync.needs import MOST_FILES, Command, Needs
 from rooflens.targets.sync.project_files import ProjectFiles
 from rooflens.worker import carriage, protocol
 from rooflens.worker.carriage import BLOB, TREE
@@ -27,7 +27,7 @@ _HOW_TO_SEND = "`include` under [tool.rooflens] in pyproject.toml"
 
 def pack(job: protocol.Job, include: tuple[str, ...], target: str) -> Cargo | None:
     """None for a job that has no files."""
-    if isinstance(job, protocol.FindTools):  # so that checking a target tries its cache
+    if isinstance(job, protocol.FindTools | protocol.RunTool):  # the first, so that checking a target tries its cache
         return Cargo(job, "/", (), target)
     main = (
         job if isinstance(job, Bench) else job.new if isinstance(job, protocol.Pair) else getattr(job, "source", None)
@@ -75,12 +75,30 @@ class Cargo:
             return replace(job, source=self._version(job.source), nvcc_flags=flags)
         if isinstance(job, protocol.Trace) and job.source:
             return replace(job, source=self._version(job.source))
+        if isinstance(job, protocol.Profile):
+            return self._profile(job)
+        if isinstance(job, protocol.RunTool) and job.report:
+            self._add_file(job.report)
+            return replace(job, report=TREE + job.report)
         return job
 
-    def _version(self, job: Bench) -> Bench:
+    def _profile(self, job: protocol.Profile) -> protocol.Profile:
+        """A command brings its program and the source that it names. Its data goes only through `include`."""
+        paths = [os.path.normpath(os.path.join(job.source.cwd, word)) for word in job.command if "\0" not in word]
+        own = [path for path in paths if inside(path, job.source.root) and os.path.isfile(path)]
+        is_venv = own[:1] == paths[:1] != [] and re.fullmatch(r"python[\d.]*", os.path.basename(own[0]))
+        own = own[1:] if is_venv else own
+        run = [path for path in own if (os.access(path, os.X_OK) and path == paths[0]) or path.endswith(".sh")]
+        self._included += [path for path in run if not (is_code(path) or self._project.is_private(path))]
+        source = self._version(job.source, Command(job.command, own))
+        self.shipment.executable += [path for path in run if path in self.shipment.files]
+        words = [self._marked(word) if os.path.isabs(word) else word for word in job.command]
+        return replace(job, source=source, command=["python", *words[1:]] if is_venv else words)
+
+    def _version(self, job: Bench, command: Command | None = None) -> Bench:
         """Today's text is laid out as files. An earlier version's is laid over those, as it is at home."""
         needs, shipment, earlier = Needs(job, self._project), self.shipment, {}
-        needs.gather(filter(is_code, self._included))
+        needs.gather(filter(is_code, self._included), command)
         data = {path: job.buffers.get(path) for path in self._included if path not in needs.contents}
         texts = {**needs.contents, **{path: encode_source(text) for path, text in data.items() if text and job.past}}
         for path, contents in texts.items():

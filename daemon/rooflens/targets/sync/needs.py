@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import itertools
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from rooflens.errors import CannotRun
 from rooflens.targets.sync import references
@@ -23,6 +25,11 @@ MOST_FILES = 20_000
 _NEVER_THE_PROJECTS = {*sys.stdlib_module_names, "torch", "triton", "numpy", "rooflens"}
 
 
+class Command(NamedTuple):
+    words: list[str]
+    files: list[str]  # the project's, among its words
+
+
 class Needs:
     def __init__(self, job: Bench, project: ProjectFiles) -> None:
         self.contents: dict[str, bytes] = {}
@@ -31,12 +38,12 @@ class Needs:
         self._job = job
         self._project = project
         self._absent = set(job.absent)
-        self._near = list(dict.fromkeys([os.path.dirname(job.path), job.cwd, job.root, *self.search_path]))
+        self._near = list(dict.fromkeys([job.cwd, job.root, *self.search_path]))
         self._unresolved: set[Import] = set()
         self._alters_path = False
 
-    def gather(self, more: Iterable[str]) -> None:
-        pending = [*more, *self._entry()]
+    def gather(self, more: Iterable[str], command: Command | None = None) -> None:
+        pending = [*more, *self._entry(self._job.path), *(self._run_by(command) if command else ())]
         while pending:
             path = pending.pop()
             if path not in self.contents and (data := self._read(path)) is not None:
@@ -50,16 +57,30 @@ class Needs:
             if len(self.contents) > MOST_FILES:
                 raise CannotRun(f"{self._job.path} reaches more than {MOST_FILES:,} source files, which is the limit.")
 
-    def _entry(self) -> Iterator[str]:
-        if not self._job.path:
+    def _run_by(self, command: Command) -> Iterator[str]:
+        for path in command.files:
+            if is_code(path):
+                yield from self._entry(path)
+            elif path.endswith(".sh"):
+                for name in re.findall(r"[\w./-]+\.py\b", decode_source(self._read(path) or b"")):
+                    yield from self._named(os.path.dirname(path), name)
+            elif not self._project.is_private(path):
+                self.named_data.add(path)
+        for flag, module in itertools.pairwise(command.words):
+            if flag == "-m":
+                yield from self._imported("", Import(0, (*module.split("."), "__main__")))
+
+    def _entry(self, entry: str) -> Iterator[str]:
+        if not entry:
             return
-        folder = os.path.dirname(self._job.path)
+        folder = os.path.dirname(entry)
+        self._near.insert(0, folder)
         yield from (path for path in self._listing(folder) if path.endswith(NATIVE_SUFFIXES))
         while folder != os.path.dirname(folder) and self._exists(f"{folder}/__init__.py"):
             yield f"{folder}/__init__.py"
             folder = os.path.dirname(folder)
         self._near.insert(0, folder)
-        yield self._job.path
+        yield entry
 
     def _follow(self, path: str, found: References) -> Iterator[str]:
         folder = os.path.dirname(path)

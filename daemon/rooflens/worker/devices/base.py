@@ -117,6 +117,10 @@ class Device(ABC):
     def profiler_activities(self) -> list[torch.profiler.ProfilerActivity]:
         return [torch.profiler.ProfilerActivity.CPU]
 
+    def external_profiling(self) -> contextlib.AbstractContextManager[object]:
+        """Inside, a profiler that was started paused records."""
+        return contextlib.nullcontext()
+
     def monitor(self) -> Monitor:
         return Monitor()
 

@@ -7,6 +7,9 @@ import platform
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import cast
+from rooflens.worker.protocol import lock_name
 from functools import cached_property, partial
 from typing import Any
 
@@ -69,7 +72,7 @@ class CudaDevice(Device):
 
     @property
     def lock_name(self) -> str:
-        return f"gpu-{self._uuid}"
+        return lock_name("cuda", self._uuid)
 
     def activate(self) -> None:
         torch.cuda.set_device(self.torch_device)
@@ -85,6 +88,9 @@ class CudaDevice(Device):
 
     def profiler_activities(self) -> list[torch.profiler.ProfilerActivity]:
         return [*super().profiler_activities(), torch.profiler.ProfilerActivity.CUDA]
+
+    def external_profiling(self) -> AbstractContextManager[object]:
+        return cast(AbstractContextManager[object], torch.cuda.profiler.profile())
 
     def monitor(self) -> Monitor:
         return Monitor() if torch.version.hip else NvmlMonitor(self._uuid)

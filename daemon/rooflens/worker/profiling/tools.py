@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 
+from rooflens.worker.environment import packages
 from rooflens.worker.machine.processor import command_output
 from rooflens.worker.protocol import Program, Toolbox
 
@@ -40,7 +41,7 @@ def toolbox() -> Toolbox:
     paths = {name: path for name in _INSTALLED_IN if (path := find(name))}
     programs = [Program(name, path, _version(path)) for name, path in paths.items()]
     python = Program("python", sys.executable, platform.python_version())
-    return Toolbox(platform.node(), sys.platform, python, programs)
+    return Toolbox(platform.node(), sys.platform, python, packages().get("torch"), programs)
 
 
 def _version(path: str) -> str | None:

@@ -19,6 +19,7 @@ from rooflens.worker.inputs import Inputs, make_arguments
 from rooflens.worker.judge.outcome import observe, restorer
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.protocol import Bench, CacheMode, Loaded, Stage, Trace, Traced, Work
+from rooflens.worker.single_point import load_single
 from rooflens.worker.tensors import live_tensors, trainable
 from rooflens.worker.timing.turns import LEAST_SAMPLES, Contender, Session
 from rooflens.worker.tracing import operands, recording, routines
@@ -98,14 +99,10 @@ def _expression(request: Trace, device: devices.Device) -> _Subject:
 
 
 def _kernel(request: Trace, source: Bench, scratch: str, emit: Emit) -> _Subject | None:
-    points = load_points(source, Workspace(source, scratch, emit), emit)
-    if points is None:
+    loaded = load_single(source, scratch, emit)
+    if loaded is None:
         return None
-    point = _last(points)
-    emit(Loaded([point.describe()], []))
-    benchmark = point.benchmark
-    parameters = trainable(live_tensors())
-    inputs = Inputs(make_arguments(benchmark.args, point.params, 0, benchmark.function), parameters)
+    benchmark, inputs = loaded.point.benchmark, loaded.inputs
     function = benchmark.ref if request.reference else benchmark.function
     assert function
 
@@ -116,13 +113,3 @@ def _kernel(request: Trace, source: Bench, scratch: str, emit: Emit) -> _Subject
         return find_work(benchmark, inputs, device, done.resources if done else [], written)
 
     return _Subject(function, inputs, inputs.describe(), count, benchmark.cache)
-
-
-def _last(points: list[registry.Point]) -> registry.Point:
-    names = dict.fromkeys(point.benchmark.qualified_name for point in points)
-    if len(names) != 1:
-        cause = f"Name one of {', '.join(names)}, as FILE::NAME." if names else "Importing the file did not define it."
-        raise SetupError(f"A trace is of one kernel. {cause}")
-    if points[-1].problem:
-        raise points[-1].problem
-    return points[-1]

@@ -1,0 +1,116 @@
+"""`rooflens.profile`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from rooflens.analysis.answers import Answer
+from rooflens.errors import CannotRun
+from rooflens.lsp.arguments import Arguments, document_of, kernel_of, parse_as, source_of
+from rooflens.lsp.board import Board, Profiled
+from rooflens.lsp.documents import path_of
+from rooflens.lsp.editor import Editor
+from rooflens.lsp.errands import Errands
+from rooflens.present import profile, profile_marks, profilers
+from rooflens.present.targets import side_by_side
+from rooflens.profilers import reading
+from rooflens.targets.target import LOCAL
+from rooflens.profilers.commands.request import Request
+from rooflens.service.analysis import Analysis
+from rooflens.service.fanout import combined
+from rooflens.service.profile import reports, tools
+from rooflens.service.profile.recording import Recorder, Recording
+from rooflens.service.runner import Runner
+from rooflens.worker.profiling.tools import find
+from rooflens.worker.protocol import Bench
+
+
+class ProfileArguments(Arguments):
+    action: Literal["run", "analyze", "check", "counters", "clear"] | None = None
+    file: str | None = None  # a path or a URI, as are the next two
+    compare: str | None = None
+    cwd: str | None = None
+    command: list[str] = []  # noqa: RUF012  pydantic copies it
+    chip: str | None = None
+    match: str | None = None
+
+
+class ProfileCommands:
+    def __init__(self, editor: Editor, board: Board, errands: Errands, changed: Callable[[], None]) -> None:
+        self._editor = editor
+        self._board = board
+        self._errands = errands
+        self._changed = changed
+
+    async def act(self, raw: tuple[Any, ...]) -> dict[str, Any]:
+        try:
+            arguments, request = parse_as(ProfileArguments, raw), parse_as(Request, raw)
+            action = arguments.action or ("analyze" if arguments.file else "run")
+            if action == "run":
+                return await self._run(arguments, request)
+            if action == "analyze":
+                return await self._analyze(arguments)
+        except CannotRun as error:
+            return self._errands.refuse(Analysis(), error)
+        if action == "clear":
+            self._board.profiles.clear()
+            self._changed()
+            return Answer().to_json()
+        if action == "check":
+            found = await self._errands.run(tools.Profilers, arguments, tools.check)
+            return await self._deliver(combined(found), arguments, profilers.profilers)
+        work = partial(tools.list_counters, tool=request.tool, chip=arguments.chip, match=arguments.match)
+        listed = await self._errands.run(tools.Counters, arguments, work)
+        return await self._deliver(combined(listed), arguments, profilers.counters)
+
+    async def _run(self, arguments: ProfileArguments, request: Request) -> dict[str, Any]:
+        root, folder = self._editor.folders(self._errands.near(arguments))
+        origin = None
+        if arguments.command:
+            source = Bench("", str(root), str(folder), {})
+        else:
+            document = document_of(self._board, arguments)
+            kernel = kernel_of(document, arguments) or document.outline.kernels[0]
+            source, origin = source_of(self._board, self._editor, arguments), (document.path, kernel.id)
+        source = replace(source, cwd=str(self._path(arguments.cwd))) if arguments.cwd else source
+
+        async def work(answer: Recording, runner: Runner) -> None:
+            await Recorder(answer, runner, request, source, arguments.command).run(folder)
+
+        answers = await self._errands.run(Recording, arguments, work)
+        if shown := next((each for each in answers if not each.error), None):
+            self._post(Profiled(shown, Path(shown.report or "").name, origin, {**shown.sources}))
+        return await self._deliver(combined(answers), arguments, profilers.recording, shown)
+
+    async def _analyze(self, arguments: ProfileArguments) -> dict[str, Any]:
+        path = self._path(arguments.file or arguments.uri or "")
+        older = self._path(arguments.compare) if arguments.compare else None
+        tool = reading.tool_for(path)
+        if not arguments.target and (tool is None or find(tool)):  # or else the chosen target's tool opens it
+            arguments.target = [LOCAL]
+        answers = await self._errands.run(Analysis, arguments, partial(reports.analyze, path=path, older=older))
+        if shown := next((each for each in answers if not each.error), None):
+            self._post(Profiled(shown, path.name))
+        return await self._deliver(combined(answers), arguments, profile.analysis, shown)
+
+    def _post(self, profiled: Profiled) -> None:
+        self._board.post_profile(profiled)
+        self._changed()
+
+    async def _deliver(
+        self, answer: Answer, arguments: Arguments, show: Callable[[Any], str], found: Analysis | None = None
+    ) -> dict[str, Any]:
+        if arguments.show:
+            summary = profile_marks.headline(found) if found else ""
+            await self._errands.show("profile", side_by_side(answer, show), summary)
+        return answer.to_json()
+
+    def _path(self, given: str) -> Path:
+        path = path_of(given) if given.startswith("file:") else self._editor.first_folder() / Path(given).expanduser()
+        if not given or path is None or "\0" in given:
+            raise CannotRun('Name the report, as in {"action": "analyze", "file": "/path/to/report.nsys-rep"}.')
+        return path

@@ -1,0 +1,1 @@
+"""Builds each profiler's command line, and reads its list of counters."""

@@ -1,0 +1,71 @@
+"""The hardware counters that ncu and rocprofv3 list."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from dataclasses import dataclass
+
+from rooflens.errors import CannotRun
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_FIELD = re.compile(r"^[ \t]*(Counter_Name|Description)[ \t]*:[ \t]*(.*?)[ \t\r]*$", re.MULTILINE)
+_BEFORE_ROCM_7 = re.compile(r"^[ \t]*gpu-agent\d+[ \t]*:[ \t]*(\w+)[ \t]*:[ \t]*(.*?)[ \t\r]*$", re.MULTILINE)
+
+
+@dataclass
+class Counter:
+    name: str
+    description: str | None = None
+    unit: str | None = None
+
+
+def listing_arguments(tool: str, chip: str | None) -> list[str]:
+    return ["-L"] if tool == "rocprofv3" else ["--query-metrics", *[f"--chips={chip}"] * bool(chip)]
+
+
+def read_listing(tool: str, text: str) -> list[Counter]:
+    """Once each, though every GPU lists its own."""
+    found = (_of_rocprof if tool == "rocprofv3" else _of_ncu)(_COLOUR.sub("", text))
+    return list({counter.name: counter for counter in found}.values())
+
+
+def require_known(names: list[str], known: list[Counter]) -> None:
+    """rocprofv3 itself only warns, and then counts nothing."""
+    listed = [counter.name for counter in known]
+    for name in names:
+        if name.partition("[")[0] not in listed:
+            close = difflib.get_close_matches(name.upper(), [each.upper() for each in listed], 3, cutoff=0.5)
+            meant = [each for each in listed if each.upper() in close]
+            hint = f" Did you mean {' or '.join(meant)}?" if meant else ""
+            raise CannotRun(f"This GPU has no counter {name}.{hint} `rooflens profile counters` lists them.")
+
+
+def _of_rocprof(text: str) -> list[Counter]:
+    counters = [Counter(*each) for each in _BEFORE_ROCM_7.findall(text)]
+    for key, value in _FIELD.findall(text):
+        if key == "Counter_Name":
+            counters.append(Counter(value))
+        elif counters:
+            counters[-1].description = counters[-1].description or value
+    return counters
+
+
+def _of_ncu(text: str) -> list[Counter]:
+    """A rule of dashes gives the columns. A cell that is too long goes on in the next row."""
+    counters: list[Counter] = []
+    columns: list[slice] = []
+    headings: list[str] = []
+    for line in text.splitlines():
+        if re.fullmatch(r"-+( -+)+ *", line):
+            columns = [slice(*dashes.span()) for dashes in re.finditer("-+", line)]
+        elif line.startswith("Metric Name"):
+            headings = [line[column].strip() for column in columns]
+        elif headings and len(line) > columns[1].start:
+            row = {heading: line[column] for heading, column in zip(headings, columns)}
+            name, description = row["Metric Name"].strip(), row.get("Metric Description", "")
+            if name:
+                counters.append(Counter(name, description, row.get("Metric Unit", "").strip() or None))
+            elif counters:
+                counters[-1].description = f"{counters[-1].description}{description}"
+    return [Counter(each.name, " ".join((each.description or "").split()) or None, each.unit) for each in counters]

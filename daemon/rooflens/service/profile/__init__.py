@@ -1,0 +1,1 @@
+"""`rooflens profile`: which profilers there are, running one, and reading a report."""

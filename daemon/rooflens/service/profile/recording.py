@@ -1,0 +1,160 @@
+"""Runs a profiler on a decorated kernel or a command, keeps its report and reads it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rooflens.errors import CannotRun
+from rooflens.profilers import exports, reading
+from rooflens.profilers.commands import counters, remedies
+from rooflens.profilers.commands.lines import command_line
+from rooflens.profilers.commands.request import Request, Tool
+from rooflens.profilers.kernels import Profile
+from rooflens.service import endings
+from rooflens.service.analysis import Analysis, fill
+from rooflens.service.profile.keeping import Shelf
+from rooflens.service.profile.reports import export_steps
+from rooflens.service.profile.tools import Machine, available_counters, look_at
+from rooflens.service.runner import Runner
+from rooflens.targets.transcript import Transcript
+from rooflens.worker import protocol
+from rooflens.worker.protocol import Bench, Location, Scalar
+
+_WARM = "The calls ran back to back, so the cache is warm. A benchmark's is cold, and its time may be longer."
+_SLOWED = "The profiler's own work is in these times. Benchmark it for the real one."
+
+
+@dataclass
+class Recording(Analysis):
+    """These fields are public JSON."""
+
+    tool: str | None = None
+    subject: str | None = None  # the kernel's name, or the command
+    params: dict[str, Scalar] = field(default_factory=dict)
+    calls: int | None = None
+    report: str | None = None
+    returncode: int | None = None
+    message: str | None = None  # why the kernel or the command failed
+    frames: list[Location] = field(default_factory=list)
+    _sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return self._sources
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.message and self.error in (None, self.message) else super().exit_status
+
+
+class _NoReport(CannotRun):
+    """The tool is at fault, so another may do."""
+
+
+class Recorder:
+    def __init__(self, answer: Recording, runner: Runner, request: Request, source: Bench, command: list[str]) -> None:
+        """For a command, `source` has no path: it gives the project, and the folder to run in."""
+        if command and request.calls:
+            raise CannotRun("--calls is for a decorated kernel. A command runs once.")
+        self._answer = answer
+        self._runner = runner
+        self._request = request
+        self._source = replace(source, device=runner.options.device)
+        self._command = command
+
+    async def run(self, cwd: Path) -> None:
+        """`cwd` is where the names of outputs start from."""
+        request, answer, possible = self._request, self._answer, self._request.possible_tools()
+        command_line(possible[0], request, not self._command)  # its mistakes are found before any queue is waited in
+        answer.subject = shlex.join(self._command) or self._source.name
+        shelf = Shelf(Path(self._source.root), cwd, request.output_dir, request.output)
+        machine = await look_at(self._runner)
+        suited = [tool for tool in machine.suited(not self._command) if tool in possible] or possible
+        *better, last = list(filter(machine.has, suited)) or suited[:1]
+        machine.require(last)
+        if not machine.has(suited[0]):
+            answer.notes.append(f"{suited[0]} would tell more, and is not installed: see `rooflens profile check`.")
+        for tool in better:
+            try:
+                return await self._with(tool, machine, shelf)
+            except _NoReport as failure:
+                answer.notes.append(f"Another profiler stood in. {failure}")
+        return await self._with(last, machine, shelf)
+
+    async def _with(self, tool: Tool, machine: Machine, shelf: Shelf) -> None:
+        answer, request = self._answer, self._request
+        line = command_line(tool, request, not self._command)
+        if tool == "rocprofv3" and request.counters:
+            counters.require_known(request.counters, await available_counters(self._runner, tool))
+        job = protocol.Profile(tool, line.arguments, list(line.if_offered), self._source, self._command)
+        job.calls = request.calls or (1 if tool == "ncu" else None)
+        job.steps = export_steps(tool) if tool == "nsys" or tool == "ncu" else []
+        job.lock = protocol.lock_name(machine.device.kind, machine.device.uuid) if self._command else None
+        answer.tool, timeout = tool, self._runner.options.timeout + (request.duration or 0)
+        with shelf.incoming() as folder:
+            transcript = await self._runner.run(job, timeout, folder / "first")
+            if restart := transcript.last(protocol.Restart):
+                job.source = replace(job.source, startup_env=restart.startup_env)
+                transcript = await self._runner.run(job, timeout, folder / "again")
+            fetched = folder / ("again" if restart else "first")
+            if ran := self._outcome(transcript, timeout, (fetched / protocol.REPORT).is_dir()):
+                subject = Path(next((w for w in self._command if w.endswith(".py")), [*self._command, ""][0])).stem
+                kept = shelf.keep(fetched / protocol.REPORT, subject or answer.subject or "", tool == "rocprofv3")
+                answer.report = str(kept[0])
+                answer.notes += [f"{len(kept)} reports were written, and this is the largest."] * (len(kept) > 1)
+                fill(answer, await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran))
+                answer.notes += [*line.notes, *transcript.notes]
+        for advice in (each for kernel in answer.kernels for each in kernel.advice):
+            advice.path = advice.path and _as_the_editor_has_it(advice.path, self._source.root)
+
+    def _outcome(self, transcript: Transcript, timeout: float, has_report: bool) -> protocol.ToolRan | None:
+        """None where it is the kernel or the command that failed, and there is nothing to read."""
+        answer, tool = self._answer, self._answer.tool
+        ran, failed, captured = (transcript.last(protocol.ToolRan), transcript.last(protocol.Failed), transcript.last(protocol.Captured))
+        answer.sources.update(transcript.sources())
+        if loaded := transcript.last(protocol.Loaded):
+            answer.subject, answer.params = loaded.cases[0].name, loaded.cases[0].params
+        if failed and failed.setup:
+            raise CannotRun(failed.message)
+        if ran and not has_report and remedies.is_the_tools_fault(ran.log):
+            raise _NoReport(f"{tool} wrote no report. {remedies.explain(ran.log)}")
+        if failed or ran is None or (loaded and not captured):
+            ending = endings.explain(transcript, timeout)
+            crashed = f"It crashed under {tool}, with status {ran.returncode}. {remedies.explain(ran.log)}" if ran else ""
+            answer.message = answer.error = ending.message if failed or not ran else crashed
+            answer.frames = ending.frames
+            return None
+        if self._command:
+            answer.returncode = ran.returncode
+            if ran.returncode and not self._request.duration:
+                answer.message = f"The command exited with status {ran.returncode}. {remedies.explain(ran.log)}"
+        if not has_report:
+            unused = "It sees only a Python program that imports torch and ends normally." if tool == "torch" else ""
+            failure = f"{tool} wrote no report. {unused or remedies.explain(ran.log)}"
+            # A command that has run is not run a second time unasked.
+            raise (CannotRun if self._command else _NoReport)(f"{failure} {answer.message or ''}".strip() if unused else failure)
+        if captured:
+            answer.calls, on_gpu = captured.calls, captured.device.kind != "cpu"
+            answer.notes += captured.notes + [_WARM if on_gpu else _SLOWED] * (tool != "ncu")
+        return ran
+
+
+def _read(tool: Tool, report: Path, exported: Path, ran: protocol.ToolRan) -> Profile:
+    try:
+        if tool != "nsys" and tool != "ncu":
+            return reading.read(report)
+        if ran.export_failure or not exported.is_dir():
+            raise _NoReport(f"{tool} could not read its own report. {remedies.explain(ran.export_failure or report.name)}")
+        return exports.read_exported(tool, exported)
+    except CannotRun as error:
+        raise type(error)(f"{error} The report is kept as {report}.") from error
+
+
+def _as_the_editor_has_it(path: str, root: str) -> str:
+    """A compiler saw the file under a scratch folder, or under a target's cache."""
+    at = path.rfind(os.path.join(root, ""))
+    return path[at:] if at > 0 and root != "/" else path

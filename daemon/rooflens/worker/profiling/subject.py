@@ -1,0 +1,83 @@
+"""The program that a profiler is given for a decorated kernel: it warms the kernel up, and then has it recorded."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import time
+from functools import partial
+
+from rooflens.worker import devices, protocol, triton_interpreter
+from rooflens.worker.bench import Emit, offer_device
+from rooflens.worker.failures import UsageError, describe_failure, dump_stacks_into
+from rooflens.worker.judge.outcome import observe, restorer
+from rooflens.worker.lock import DeviceLock
+from rooflens.worker.profiling.running import EVENTS, REQUEST, report_folder
+from rooflens.worker.profiling.windows import window_for
+from rooflens.worker.protocol import Captured, Profile, Stage
+from rooflens.worker.single_point import load_single
+
+WARM_UP_SECONDS = 0.2
+RECORDED_SECONDS = 1.0
+MOST_CALLS = 10
+
+
+def main(scratch: str) -> None:
+    dump_stacks_into(scratch)
+    with open(os.path.join(scratch, REQUEST), "rb") as file:
+        request: Profile = pickle.load(file)
+    # A file, since profilers do not pass descriptors on.
+    with open(os.path.join(scratch, EVENTS), "ab", buffering=0) as events:
+
+        def emit(event: protocol.Event) -> None:
+            events.write(pickle.dumps(event).hex().encode() + b"\n")
+
+        try:
+            _run(request, scratch, emit)
+        except BaseException as error:
+            emit(describe_failure(error, scratch, request.source.root))
+            sys.exit(1)
+
+
+def _run(request: Profile, scratch: str, emit: Emit) -> None:
+    window = window_for(request.tool, report_folder(scratch))
+    device, lock = devices.open_device(devices.choose(request.source.device)), DeviceLock(emit)
+    lock.move_to(device)
+    offer_device(device)
+    interpreter = triton_interpreter.Watch()
+    emit(Stage("loading"))
+    loaded = load_single(request.source, scratch, emit)
+    if loaded is None:
+        return
+    benchmark, inputs, notes = loaded.point.benchmark, loaded.inputs, list(window.notes)
+    emit(Stage("first call"))
+    first = observe(benchmark.function, inputs, device)
+    loaded.workspace.reads.report()
+    if interpreter.launches:
+        raise UsageError("With no GPU, Triton runs under its interpreter, so there is nothing to profile.")
+    used = [argument.tensor for argument in inputs.arguments.values()] + first.tensors()
+    if place := devices.elsewhere(device, used, final=True):
+        notes.append(f"The tensors are on {place}, and not on {device.torch_device}.")
+        lock.move_to(device := devices.open_device(place))
+    timer = device.timer(partial(benchmark.function, *inputs.args), restore := restorer(inputs, [first]), cold=False)
+    del first, used
+
+    emit(Stage("warming up"))
+    deadline, seconds = time.monotonic() + WARM_UP_SECONDS, timer.sample().us / 1e6
+    while time.monotonic() < deadline:
+        seconds = timer.sample().us / 1e6
+    calls = request.calls or max(min(int(RECORDED_SECONDS / seconds), MOST_CALLS), 1)
+    if restore and calls > 1:
+        calls = 1
+        notes.append("It changes its inputs, so one call is recorded: restoring them would be recorded too.")
+    timer.prepare()
+    device.synchronize()
+    emit(Stage(f"recording under {request.tool}"))
+    with window.recording(device):
+        for _ in range(calls):
+            with window.call(loaded.point.describe().name):
+                timer.call()
+                device.synchronize()
+    emit(Captured(device.describe(), calls, notes))
+    emit(Stage("writing the report"))
