@@ -13,7 +13,7 @@ import pytest
 
 from rigs.traces import PROFILES, Trace, needs_profiles, record_on_cpu, two_calls
 from rooflens.errors import CannotRun
-from rooflens.profilers import json_stream, kineto_table
+from rooflens.profilers import json_stream, kineto_links, kineto_table
 from rooflens.profilers.kernels import Kernel, OpUse, Transfer
 from rooflens.profilers.kineto import read, read_text
 
@@ -143,6 +143,18 @@ def test_the_order_of_events_does_not_matter():
     expected = read_text(trace.text(), window="call")
     random.Random(0).shuffle(trace.events)
     assert read_text(trace.text(), window="call") == expected
+
+
+@pytest.mark.parametrize(("slots", "dense"), [(1, 24), (1, 0)])
+def test_ids_are_joined_alike_in_slices_and_in_a_dict(slots, dense, monkeypatch):
+    trace = Trace()
+    for n in range(20):
+        trace.kernel(f"k{n}", 1, trace.launch(n * 10 + 1, trace.op(f"op{n}", n * 10, 5)))
+        trace.op("idle", n * 10 + 6, 1)
+    monkeypatch.setattr(kineto_links, "_SLOTS_AT_ONCE", slots)
+    monkeypatch.setattr(kineto_links, "_DENSE", dense)
+    profile = read_text(trace.text())
+    assert (launchers(profile), profile.notes) == ({f"k{n}": [f"op{n}"] for n in range(20)}, [])
 
 
 def test_launches_from_other_threads_graphs_and_no_op_are_in_the_call():

@@ -22,9 +22,9 @@ def test_each_kernel_gets_a_status_and_the_largest_effect_comes_first():
     assert [(each.name, each.status, each.ratio) for each in compare(new, old)] == [
         ("slow", "slower", 2),
         ("fast", "faster", 0.8),
+        ("untimed", "unknown", None),
         ("fresh", "added", None),
         ("gone", "removed", None),
-        ("untimed", "unknown", None),
         ("steady", "same", 1.04),
     ]
     printed = analysis(answered(new, old))
@@ -39,6 +39,12 @@ def test_only_what_both_sides_know_can_differ():
         Difference("block", [64, 1, 1], [32, 2, 1]),
     ]
     assert "registers 32 → 64, block 64×1×1 → 32×2×1" in analysis(answered(new, old))
+
+
+@pytest.mark.parametrize(("old", "new", "differs"), [(32_910, 32_912, False), (32_910, 32_920, True), (0, 4, True)])
+def test_ncus_rounding_of_shared_memory_is_no_difference(old, new, differs):
+    (change,) = compare(recording({"k": 5}, shared_bytes=new), recording({"k": 5}, shared_bytes=old))
+    assert bool(change.differences) == differs
 
 
 def test_ncus_times_are_compared_only_with_its_own():

@@ -37,6 +37,7 @@ RESAVED = {
     "swiss": lambda rows: as_csv(localised(rows, ".", "'"), ";"),
     "lines above": lambda rows: '[INFO] name, "quoted\nsep=,\n\n==PROF== Connected\n' + as_csv(rows),
     "json above": lambda rows: '{"loss": 1}\n==PROF== Disconnected\n' + as_csv(rows),
+    "a remark of ncu's": lambda rows: as_csv(rows) + "    The system does not have any NVLink connections.\n\n",
     "padded": lambda rows: as_csv([*([*row, "", ""] for row in rows), [], [""] * 30]),
     "no last line ending": lambda rows: as_csv(rows).rstrip("\n"),
 }
@@ -155,7 +156,7 @@ def mutated(chance, data, keeps_length):
 
 
 def originals(folder):
-    yield from ((as_csv(rows).encode(), 120) for rows in SHEETS.values())
+    yield from ((as_csv(rows).encode(), 80) for rows in SHEETS.values())
     yield json.dumps(reports.amd_json()).encode(), 400
     yield database(folder / "nsys", reports.NSYS_EXPORT).read_bytes(), 500
     yield database(folder / "rocpd", reports.ROCPD).read_bytes(), 500

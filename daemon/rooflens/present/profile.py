@@ -89,9 +89,9 @@ def _cells(number: int, kernel: Kernel) -> list[str]:
     ]
 
 
-def _short(name: str) -> str:
+def _short(name: str, width: int = _NAME_WIDTH) -> str:
     symbol = parse(name)
-    return text.one_line(symbol.function + split_arguments(symbol.arguments)[0] or name, _NAME_WIDTH)
+    return text.one_line(symbol.function + split_arguments(symbol.arguments)[0] or name, width)
 
 
 def _details(number: int, kernel: Kernel) -> str:
@@ -134,10 +134,15 @@ def _changes(answer: Analysis) -> list[str]:
     counts = Counter(change.status for change in answer.changes)
     tally = ", ".join(f"{count} {status}" for status, count in counts.most_common()) or "no kernels in either"
     listed = [each for each in answer.changes if each.status != "same" or each.differences or _recounted(each)]
+    has_differences = any(each.differences for each in listed[:MOST_KERNELS])
     headings = ["change", "kernel", "also", "launches", "old mean", "new mean", "new/old"]
     rows = [
         [
-            *(each.status, _short(each.name), ", ".join(map(_difference, each.differences))),
+            *(
+                each.status,
+                _short(each.name, 40 if has_differences else 64),
+                ", ".join(map(_difference, each.differences)),
+            ),
             f"{each.old_launches:,} → {each.launches:,}"
             if _recounted(each)
             else f"{each.launches or each.old_launches:,}",

@@ -38,7 +38,7 @@ class Change:
 
 
 def compare(new: Profile, old: Profile) -> list[Change]:
-    """Those that move the total most come first."""
+    """Kernels on both sides come first and unchanged ones last, each ordered by how far they move the total."""
     same_tool, before = _tool(new) == _tool(old), {kernel.name: kernel for kernel in old.kernels}
     pairs = pair_names([kernel.name for kernel in new.kernels], list(before), same_tool)
     changes = [_paired(k, before.pop(pairs[k.name]), _times_compare(new, old)) for k in new.kernels if k.name in pairs]
@@ -54,7 +54,7 @@ def compare(new: Profile, old: Profile) -> list[Change]:
         Change(k.name, alone(k, "removed", new), k.name, old_launches=k.launches, old_mean_ns=k.mean_ns)
         for k in before.values()
     ]
-    return sorted(changes, key=lambda change: (change.status == "same" and not change.differences, -_weight(change)))
+    return sorted(changes, key=lambda change: (_rank(change), -_weight(change)))
 
 
 def cautions(new: Profile, old: Profile, changes: list[Change]) -> list[str]:
@@ -69,6 +69,8 @@ def cautions(new: Profile, old: Profile, changes: list[Change]) -> list[str]:
         notes.append("Different profilers made the two recordings, and each has its own overhead.")
     elif new.is_amd and _has_counters(new) != _has_counters(old):
         notes.append("Only one of the two recordings collected counters, which can slow kernels.")
+    if "ncu" in (_tool(new), _tool(old)) and any(change.status in ("added", "removed") for change in changes):
+        notes.append("ncu often profiles only chosen kernels, so one that is added or removed may have run in both.")
     if new.devices and old.devices and set(new.devices) != set(old.devices):
         notes.append(
             f"The devices differ ({', '.join(new.devices)} now, {', '.join(old.devices)} before), "
@@ -96,13 +98,23 @@ def _paired(new: Kernel, old: Kernel, times_compare: bool) -> Change:
         change.status = "slower" if ratio > 1 + NOISE else "faster" if ratio < 1 / (1 + NOISE) else "same"
     for what in _COMPARED:
         was, now = getattr(old, what), getattr(new, what)
-        if was is not None and now is not None and was != now and not _same_product(was, now):
+        if was is not None and now is not None and not _agree(what, was, now):
             change.differences.append(Difference(what, was, now))
     return change
 
 
-def _same_product(one: int | list[int], other: int | list[int]) -> bool:
-    return isinstance(one, list) and isinstance(other, list) and len(one) != len(other) and prod(one) == prod(other)
+def _agree(what: str, one: int | list[int], other: int | list[int]) -> bool:
+    if isinstance(one, list) and isinstance(other, list):
+        return one == other if len(one) == len(other) else prod(one) == prod(other)
+    if what == "shared_bytes" and isinstance(one, int) and isinstance(other, int) and min(one, other) >= 1000:
+        return round(one, -1) == other or round(other, -1) == one or one == other  # ncu prints 32.91 Kbyte
+    return one == other
+
+
+def _rank(change: Change) -> int:
+    if change.status == "same" and not change.differences:
+        return 2
+    return int(None in (change.launches, change.old_launches))
 
 
 def _weight(change: Change) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import marshal
-import re
 from array import array
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -11,10 +10,10 @@ from decimal import Decimal
 from typing import Any, Generic, TypeVar, cast
 
 from rooflens.profilers.kernels import NodeKind, Shapes
+from rooflens.profilers.table import natural
 
 NONE = -(1 << 63)  # an unknown time, id or size; as a time it comes before all others
 _LIMIT = 1 << 62
-_WHOLE = re.compile(r"([0-9]{1,18})(?:\.0+)?")  # as a trace that went through a data frame has them
 
 # Traces from 2021 have the capitalised spellings.
 _ROLES = {
@@ -90,8 +89,8 @@ class ApiCalls(Rows):
 class DeviceEvents(Rows):
     correlation: array[int] = field(default_factory=_wide)
     is_kernel: bytearray = field(default_factory=bytearray)
-    configuration: array[int] = field(default_factory=_narrow)
-    size: array[int] = field(default_factory=_wide)
+    detail: array[int] = field(default_factory=_narrow)  # a kernel's configuration, or a transfer's place in `sizes`
+    sizes: array[int] = field(default_factory=_wide)
 
     def kind(self, row: int) -> NodeKind:
         return "kernel" if self.is_kernel[row] else "transfer"
@@ -167,15 +166,18 @@ class Events:
         device = self.device
         device.correlation.append(_natural(args.get("correlation") or None))
         device.is_kernel.append(role == "kernel")
-        device.size.append(_natural(args.get("bytes")))
+        self.device_ids.add(_natural(args.get("device")))
+        if role != "kernel":
+            device.detail.append(len(device.sizes))
+            device.sizes.append(_natural(args.get("bytes")))
+            return device
         configuration = (
             _triple(args.get("grid")),
             _triple(args.get("block")),
             known(_natural(args.get("registers per thread") or None)),
             known(_natural(args.get("shared memory"))),
         )
-        device.configuration.append(self.configurations[configuration])
-        self.device_ids.add(_natural(args.get("device")))
+        device.detail.append(self.configurations[configuration])
         return device
 
     def _thread(self, event: dict[str, Any]) -> int:
@@ -207,7 +209,7 @@ def _nanoseconds(microseconds: Any) -> int:
 def _natural(value: Any) -> int:
     if type(value) is int:
         return value if 0 <= value < _LIMIT else NONE
-    return int(whole[1]) if type(value) is str and (whole := _WHOLE.fullmatch(value)) else NONE
+    return NONE if value is None or (whole := natural(value)) is None else _natural(whole)
 
 
 def _triple(value: Any) -> Triple | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import gt
 
@@ -13,7 +13,8 @@ from rooflens.profilers.kineto_events import NONE, Events
 
 NO_ROW = -1
 _AMBIGUOUS = -2
-_DENSE = 24
+_DENSE = 24  # ids for each wanted one
+_SLOTS_AT_ONCE = 6 << 20
 
 
 @dataclass
@@ -61,23 +62,35 @@ def _link(events: Events, calls: array[int], external_ids: Sequence[int], correl
     return links
 
 
-def _join(wanted: Sequence[int], ids: Iterable[int], are_one: Callable[[int, int], bool]) -> array[int]:
+def _join(wanted: Sequence[int], ids: Sequence[int], are_one: Callable[[int, int], bool]) -> array[int]:
     """The row that has each wanted id, unless different things have it."""
-    low, high = min(filter(NONE.__ne__, wanted), default=0), max(wanted, default=NONE)
-    rows: array[int] | dict[int, int]
-    # Ids mostly come from a counter, and then an array over their range is smaller than a dict.
-    if is_dense := high - low < _DENSE * len(wanted):
-        rows = array("i", [NO_ROW]) * max(high - low + 1, 0)
-    else:
-        rows = {one - low: NO_ROW for one in wanted if one != NONE}
-    for row, found in enumerate(ids):
-        if low <= found <= high and (is_dense or found - low in rows):
-            first = rows[found - low]
-            if first == NO_ROW:
-                rows[found - low] = row
-            elif first != _AMBIGUOUS and not are_one(first, row):
-                rows[found - low] = _AMBIGUOUS
-    return array("i", (NO_ROW if one == NONE else max(rows[one - low], NO_ROW) for one in wanted))
+    joined = array("i", [NO_ROW]) * len(wanted)
+    for low, high, rows in _slots(wanted):
+        is_dense = isinstance(rows, array)
+        for row, found in enumerate(ids):
+            if low <= found < high and (is_dense or found - low in rows):
+                first = rows[found - low]
+                if first == NO_ROW:
+                    rows[found - low] = row
+                elif first != _AMBIGUOUS and not are_one(first, row):
+                    rows[found - low] = _AMBIGUOUS
+        for at, one in enumerate(wanted):
+            if low <= one < high and rows[one - low] != _AMBIGUOUS:
+                joined[at] = rows[one - low]
+        del rows  # before the next is made
+    return joined
+
+
+def _slots(wanted: Sequence[int]) -> Iterator[tuple[int, int, array[int] | dict[int, int]]]:
+    """Ranges of ids, with room for each one's row. Ids mostly come from a counter, and then an array is smallest."""
+    low, high = min(filter(NONE.__ne__, wanted), default=0), max(wanted, default=NONE) + 1
+    if high - low > _DENSE * len(wanted):
+        yield low, high, {one - low: NO_ROW for one in wanted if one != NONE}
+        return
+    width = max(_SLOTS_AT_ONCE, 3 * len(wanted))
+    for start in range(low, high, width):
+        end = min(start + width, high)
+        yield start, end, array("i", [NO_ROW]) * (end - start)
 
 
 def _link_by_time(events: Events, launches: dict[int, array[int]], links: Links) -> None:

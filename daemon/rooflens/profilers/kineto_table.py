@@ -33,7 +33,7 @@ def kernel_table(events: Events, links: Links, rows: Iterable[int], is_amd: bool
             name, duration = device.name[row], known(device.duration[row])
             call, op = links.api_call[row], links.op[row]
             api_name = NO_ROW if call == NO_ROW else events.api.name[call]
-            by_configuration[name, device.configuration[row], api_name].add(duration)
+            by_configuration[name, device.detail[row], api_name].add(duration)
             if op != NO_ROW:
                 by_op[names[name]][spans.name[op], spans.inputs[op]].add(duration)
     table = Table("")
@@ -54,7 +54,8 @@ def transfer_table(events: Events, rows: Iterable[int]) -> list[Transfer]:
     device, table = events.device, Table("")
     for row in rows:
         if not device.is_kernel[row]:
-            table.transfer(events.name(device, row), known(device.duration[row]), known(device.size[row]))
+            size = device.sizes[device.detail[row]]
+            table.transfer(events.name(device, row), known(device.duration[row]), known(size))
     return table.transfer_rows()
 
 

@@ -21,7 +21,7 @@ _ROWS_OF_EVIDENCE = 20_000
 _ORIGINAL = "Use the file as the profiler wrote it, or export it again."
 _UNIT = re.compile(r"[(\[]([^()\[\]]{0,40})[)\]]$")
 _NOT_IN_A_NAME = re.compile(r"[^a-z0-9]+")
-_TOOL_MESSAGE = re.compile(r"==[A-Z]+==|```")
+_TOOL_MESSAGE = re.compile(r'==[A-Z]+==|```|    [A-Z][^";\t]*\.$')  # the last is ncu's remark on a section
 _NEXT_REPORT = re.compile(r"Processing \[|Running \[|Exporting \[|SKIPPED: | ?\*\* ")
 _NEVER_LOCALISED = ("cc", "hostname")  # 8.6 is a version
 

@@ -19,6 +19,7 @@ MOST_CELLS_TRIED = 500_000
 MOST_TABLES = 100
 _DELIMITERS = ",;\t|"
 _LIKE_A_HEADER = re.compile(r"^\W{0,9}id\W|name|operation|range|direction|instances|duration|timestamp", re.IGNORECASE)
+_FOR_THE_EYE = re.compile(r"Metric Name +Metric Unit +Metric Value| (?:Total Time|Duration) \(\w+\)  +[A-Z]")
 _TOOL_ERROR = re.compile(r"==ERROR==|==WARNING== No kernels|SKIPPED: ")
 
 
@@ -50,6 +51,7 @@ class _Search:
         self._lines = lines
         self._layouts = [(layout, [set(each.split("|")) for each in layout.columns.split()]) for layout in layouts]
         self._tool_error = self._limit = self._lacking = ""
+        self._is_for_the_eye = False
 
     def next_sheet(self) -> tuple[Layout, Sheet] | None:
         size = tries = 0
@@ -61,6 +63,7 @@ class _Search:
             if _TOOL_ERROR.match(line):
                 self._tool_error = self._tool_error or line.strip()[:300]
             elif len(line) < 1 << 20 and _LIKE_A_HEADER.search(line):
+                self._is_for_the_eye |= bool(_FOR_THE_EYE.search(line, 0, 200))
                 for delimiter in _DELIMITERS:
                     tries += (cells := line.count(delimiter))
                     if cells and (found := self._as_header(line, delimiter)):
@@ -68,6 +71,8 @@ class _Search:
         return None
 
     def cause(self) -> str:
+        if self._is_for_the_eye:
+            return "is laid out for a terminal. Give the report itself, or use `ncu --csv` or `nsys stats -f csv`."
         if self._tool_error:
             return f"holds no table, only the profiler's message: {self._tool_error} Put that right and profile again."
         if not self._lines.number:

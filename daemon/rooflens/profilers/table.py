@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from rooflens.profilers.libraries import library_in_context
 
 Key = TypeVar("Key")
 Sizes = tuple[int, ...]
+_WHOLE = re.compile(r"([0-9]{1,20})(?:\.0+)?")  # as JSON that went through a data frame has them
 
 
 class Configuration(NamedTuple):
@@ -140,6 +142,8 @@ def untimed_note(time: Sum) -> list[str]:
 
 
 def natural(value: object) -> int | None:
+    if type(value) is str and (whole := _WHOLE.fullmatch(value)):
+        value = int(whole[1])
     return value if type(value) is int and 0 <= value < 1 << 64 else None
 
 

@@ -94,6 +94,8 @@ def _metric(name: str, unit: str) -> tuple[tuple[str, str], Decimal, bool] | Non
     """Its name and base unit, the factor to that unit, and whether it is a count."""
     if both := _LABEL_AND_NAME.search(name[-200:]):
         name = both[1]
+    if "__" in name and (name.isupper() or name.istitle()):
+        name = name.lower()
     if _NOT_OF_THE_KERNEL.match(name):
         return None
     base, factor = numerals.in_base_unit(unit)

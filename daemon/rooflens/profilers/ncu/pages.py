@@ -28,20 +28,22 @@ def _by_metric(sheet: Sheet) -> Table:
     table = Table("ncu-details-csv" if invocations is None else "ncu-summary-csv")
     metric, unit, value = sheet.column("metricname"), sheet.column("metricunit"), sheet.column("metricvalue", "average")
     assert metric is not None and unit is not None and value is not None
-    keys = ("id", "processid", "hostname", "kernelname", "blocksize", "gridsize", "device")
+    keys, kernel = ("id", "processid", "hostname", "blocksize", "gridsize", "device"), sheet.column(*_NAMES)
     identity = [column for column in map(sheet.column, keys) if column is not None]
-    # A summary for each NVTX range names the range in further columns.
-    identity += [] if invocations is None else range(invocations + 1)
+    if invocations is not None:  # a summary for each NVTX range names the range in further columns
+        identity += [invocations, *(at for at, cell in enumerate(sheet.header) if "range" in cell.lower())]
+    body_item = sheet.column("bodyitemlabel")
     launches: dict[tuple[str, ...], Launch] = {}
     for row in sheet.rows(shortest=max(metric, unit, value, *identity) + 1):
-        key = tuple(row[column] for column in identity if column not in (metric, unit, value))
+        key = (sheet.name(row, kernel), *(row[column] for column in identity))
         if key not in launches:
             launches[key] = _launch(sheet, row)
             launches[key].count = 1 if invocations is None else sheet.count(row, invocations)
         if (name := sheet.text(row, metric)) == _DEVICE:
             table.device_names[row[value]] = row[value]
         elif name:
-            launches[key].take(sheet, row, value, name, row[unit])
+            item = "" if "__" in name else sheet.text(row, body_item)  # labels repeat from one table to the next
+            launches[key].take(sheet, row, value, f"{item}: {name}" if item else name, row[unit])
         else:
             _take_advice(sheet, row, launches[key])
     summed(table, launches.values())

@@ -31,7 +31,7 @@ def read(database: Database) -> Table:
     _add_devices(database, table)
     _add_ranges(database, table)
     for (kind,), time, size in database.timed_groups(_COPIES, "copyKind", "bytes"):
-        direction = _COPY_KINDS[kind if natural(kind) in range(len(_COPY_KINDS)) else 0]
+        direction = dict(enumerate(_COPY_KINDS)).get(kind, "Unknown")
         table.transfer(f"[CUDA memcpy {direction}]", time.total, size, time.count)
     for _, time, size in database.timed_groups(_FILLS, "deviceId", "bytes"):
         table.transfer("[CUDA memset]", time.total, size, time.count)

@@ -37,6 +37,8 @@ def read(folder: Path) -> Table:
     for paths in groups:
         part = _added([tables[path] for path in paths])
         if part.kernels.keys() - whole.kernels.keys():
+            if timed_by:
+                whole.notes.append("The files list different kernels. If they are of different runs, give one file.")
             timed_by += paths
             whole.used_devices |= part.used_devices
             if len(paths) > 1:

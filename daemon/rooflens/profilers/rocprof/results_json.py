@@ -14,7 +14,7 @@ from rooflens.profilers.rocprof.dispatches import configuration, gpu_name
 from rooflens.profilers.table import Mean, Sum, Table, elapsed, natural
 
 _GPU = 2
-_DIRECTIONS = ("NONE", "HOST_TO_HOST", "HOST_TO_DEVICE", "DEVICE_TO_HOST", "DEVICE_TO_DEVICE")
+_DIRECTIONS = {1: "HOST_TO_HOST", 2: "HOST_TO_DEVICE", 3: "DEVICE_TO_HOST", 4: "DEVICE_TO_DEVICE"}
 
 Record = dict[str, Any]
 Groups = defaultdict[tuple[Any, ...], Sum]
@@ -86,7 +86,7 @@ class _Process:
                 stream.skip()
 
     def _agent(self, record: Record) -> None:
-        if record.get("type") == _GPU:
+        if natural(record.get("type")) == _GPU:
             self._table.device_names[record["id"]["handle"]] = gpu_name(record.get("product_name"), record.get("name"))
 
     def _counter(self, record: Record) -> None:
@@ -105,7 +105,7 @@ class _Process:
         groups[(info["kernel_id"], info["agent_id"]["handle"], *memory, *shape)].add(_duration(record))
 
     def _copy(self, record: Record) -> None:
-        direction = _DIRECTIONS[record["operation"] if natural(record["operation"]) in range(len(_DIRECTIONS)) else 0]
+        direction = _DIRECTIONS.get(natural(record["operation"]) or 0, "NONE")
         self._table.transfer(f"MEMORY_COPY_{direction}", _duration(record), natural(record.get("bytes")))
 
     def _collection(self, record: Record) -> None:

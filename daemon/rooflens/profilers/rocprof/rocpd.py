@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from rooflens.profilers.database import Database
 from rooflens.profilers.rocprof.dispatches import configuration, gpu_name
 from rooflens.profilers.table import Table
@@ -56,7 +54,7 @@ def _add_counters(database: Database, run: str, kernels: dict[int, str], table: 
     previous = None
     for event, counter, value in database.rows(events, "event_id pmc_id value", "ORDER BY 1, 2"):
         kernel, name = launched.get(event), names.get(counter)
-        if kernel and isinstance(name, str) and isinstance(value, int | float) and math.fabs(value) < 1e100:
+        if kernel and isinstance(name, str) and isinstance(value, int | float) and abs(value) < 1e100:
             # A counter has a row for each hardware instance, and they add up to one launch's value.
             table.kernels[kernel].counters[name].add(value, weight=previous != (event, counter))
             previous = event, counter
