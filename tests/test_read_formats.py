@@ -139,6 +139,13 @@ def test_ncu_details_weigh_throughput_by_time_and_rank_advice_by_its_effect_on_t
     ]
 
 
+def test_a_small_table_between_ncus_rows_is_passed_over_but_a_short_row_is_not(tmp_path):
+    rows, inner = reports.NCU_DETAILS, [["GPU ID", "GPU Name"], [0, "Test GPU"]]
+    assert read(saved(tmp_path, rows[:3] + inner + rows[3:])) == read(saved(tmp_path, rows))
+    with pytest.raises(CannotRun, match="line 4: the row is cut short"):
+        read(saved(tmp_path, rows[:3] + inner[1:] + rows[3:]))
+
+
 def test_the_other_layouts_of_ncu(tmp_path):
     raw = read(saved(tmp_path, reports.NCU_RAW))
     assert (figures(raw), raw.devices) == ([(SCALE, 2, 236_000)], ["Test GPU"])

@@ -67,7 +67,7 @@ class Sheet:
         width, lines = len(self.header), self._lines
         if not lines.last.endswith("\n"):
             raise CannotRun(f"{self.path} is cut short: it ends in its header. {REMEDY}")
-        last_cell_above = None
+        last_cell_above, inner_width = None, 0
         try:
             for row in csv.reader(self._table_lines(), delimiter=self._delimiter, skipinitialspace=True, strict=True):
                 if not any(row) or not any(map(str.strip, row)):
@@ -75,6 +75,12 @@ class Sheet:
                 if row[:width] == self.header:
                     self.note("The file holds the same header more than once. The rows under each are added up.")
                     continue
+                if shortest and len(row) < shortest and lines.last.endswith("\n"):
+                    # ncu's --print-details puts small tables, each with a header, between the rows.
+                    inner_width = len(row) if all(cell[:1].isalpha() for cell in row) else inner_width
+                    if len(row) == inner_width:
+                        continue
+                inner_width = 0
                 if len(row) < (shortest or width):
                     raise self.fault(f"the row is cut short, with {len(row)} of {width} cells", REMEDY)
                 if len(row) > width and any(row[width:]):
