@@ -21,6 +21,7 @@ lint: $(VENV) $(NODE_MODULES)
 test-python: $(VENV)
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
 	scripts/install-servers.sh
+	scripts/install-nsight.sh
 	$(BIN)/pytest -q --ignore tests/gpu
 
 test-editor: $(VENV) vsix editor
@@ -38,10 +39,10 @@ benchmarks: $(VENV)
 screenshot: $(VENV) vsix editor
 	$(NPM) run screenshot
 
-# Installs nothing: PYTHON needs only torch, Triton and pytest.
+# Installs nothing: PYTHON needs torch, Triton and pytest, and for the tests of whole commands Rooflens's libraries.
 gpu-check:
 	PYTHONPATH=daemon:tests $(PYTHON) benchmarks/against_do_bench.py; compared=$$?; \
-	PYTHONPATH=daemon $(PYTHON) -m pytest -q --confcutdir tests/gpu -m gpu tests/gpu && exit $$compared
+	PYTHONPATH=$(CURDIR)/daemon:$$PYTHONPATH $(PYTHON) -m pytest -q --confcutdir tests/gpu -m gpu tests/gpu && exit $$compared
 
 $(VENV): pyproject.toml
 	$(PYTHON) -m venv .venv

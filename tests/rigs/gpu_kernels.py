@@ -92,3 +92,19 @@ def scale(x):
     launch(ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr()), len(x))
     return y
 """)
+
+STRIDED_COPY = """\
+import torch, triton, triton.language as tl, rooflens
+
+@triton.jit
+def strided_copy(source, out, count, STRIDE: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(source + at * STRIDE, mask=at < count)
+    tl.store(out + at, value, mask=at < count)
+
+@rooflens.benchmark(args=lambda: (torch.randn(1 << 24, device=rooflens.device()),), ref=lambda x: x[::16].clone())
+def every_sixteenth(x):
+    out = x.new_empty(len(x) // 16)
+    strided_copy[(len(out) // 1024,)](x, out, len(out), STRIDE=16, BLOCK=1024)
+    return out
+"""

@@ -89,7 +89,11 @@ class Client:
     def titles(self, path):
         """Of the lenses about benchmarks."""
         commands = [lens["command"] for lens in self.lenses(path)]
-        return [each["title"] for each in commands if each["command"] not in ("rooflens.trace", "rooflens.compile", "rooflens.profile")]
+        return [
+            each["title"]
+            for each in commands
+            if each["command"] not in ("rooflens.trace", "rooflens.compile", "rooflens.profile")
+        ]
 
     def hints(self, path):
         return self.ask("inlayHint", path, range=line_range(0, 100_000))

@@ -21,7 +21,7 @@ from rooflens.errors import CannotRun
 from rooflens.present import columns, text
 from rooflens.present.headline import verdict
 from rooflens.service.bench import Plan, Service
-from rooflens.service.files import files_with_kernels, read_source
+from rooflens.service.files import files_with_kernels
 from rooflens.service.project import Options, project_root
 from rooflens.service.saved import read_saved
 from rooflens.service.selection import Selection

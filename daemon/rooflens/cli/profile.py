@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Run nsys, ncu, rocprofv3 or torch.profiler.")
 
-_Tool = Annotated[str | None, typer.Option(metavar="NAME", help="nsys, ncu, rocprofv3 or torch. By default, by device.")]
+_Tool = Annotated[
+    str | None, typer.Option(metavar="NAME", help="nsys, ncu, rocprofv3 or torch. By default, by device.")
+]
 _Trace = Annotated[bool, typer.Option(help="rocprofv3: trace this too.")]
 
 
@@ -38,16 +40,24 @@ def run(
     calls: Annotated[int | None, _text("N", "Of a decorated kernel. By default up to 10, and 1 for ncu.")] = None,
     sweep: Annotated[list[str] | None, _text("KEY=VALUE", "The point of its sweep. By default, the last.")] = None,
     extra: Annotated[str | None, _text("ARGUMENTS", "More for the tool, as in --extra='--sample=cpu'.")] = None,
-    trace: Annotated[list[str] | None, _text("A,B", "nsys: what to trace. By default, cuda,nvtx.", "--trace", "-t")] = None,
+    trace: Annotated[
+        list[str] | None, _text("A,B", "nsys: what to trace. By default, cuda,nvtx.", "--trace", "-t")
+    ] = None,
     duration: Annotated[int | None, _text("SECONDS", "nsys: end a command after this long.")] = None,
     cuda_graph_trace: Annotated[str | None, _text("node|graph", "nsys: by default node, for their kernels.")] = None,
     set_: Annotated[str | None, _text("NAME", "ncu: basic, detailed, roofline or, by default, full.", "--set")] = None,
-    sections: Annotated[list[str] | None, _text("A,B", "ncu: these, in place of a set.", "--section", "--sections")] = None,
+    sections: Annotated[
+        list[str] | None, _text("A,B", "ncu: these, in place of a set.", "--section", "--sections")
+    ] = None,
     launch_count: Annotated[int | None, _text("N", "ncu: of a command, by default the first 20.")] = None,
     counters: Annotated[list[str] | None, _text("A,B", "ncu, rocprofv3.", "--counters", "--pmc", "--metrics")] = None,
-    kernel_include: Annotated[str | None, _text("REGEX", "ncu, rocprofv3.", "--kernel-include", "--kernel", "-k")] = None,
+    kernel_include: Annotated[
+        str | None, _text("REGEX", "ncu, rocprofv3.", "--kernel-include", "--kernel", "-k")
+    ] = None,
     kernel_exclude: Annotated[str | None, _text("REGEX", "rocprofv3.")] = None,
-    format_: Annotated[list[str] | None, _text("A,B", "rocprofv3: csv, json, rocpd, pftrace, otf2.", "--format")] = None,
+    format_: Annotated[
+        list[str] | None, _text("A,B", "rocprofv3: csv, json, rocpd, pftrace, otf2.", "--format")
+    ] = None,
     hip_runtime_trace: _Trace = False,
     hip_compiler_trace: _Trace = False,
     hsa_trace: _Trace = False,

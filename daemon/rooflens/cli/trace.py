@@ -14,7 +14,6 @@ from rooflens.service.project import project_root
 from rooflens.service.roofs import Roofs
 from rooflens.service.runner import Runner
 from rooflens.service.trace import Request, Tracer, Traces
-from rooflens.worker.protocol import Bench
 
 
 def run(request: Request, shapes: list[str], dtypes: list[str], flags: Flags) -> int:

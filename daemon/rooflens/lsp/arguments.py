@@ -11,10 +11,10 @@ from rooflens.errors import CannotRun, explain_invalid
 from rooflens.lsp.board import Board
 from rooflens.lsp.documents import Document, path_of
 from rooflens.lsp.editor import Editor
-from rooflens.worker.protocol import Bench
 from rooflens.service.baselines import Action
 from rooflens.service.files import read_source
 from rooflens.service.project import Choices
+from rooflens.worker.protocol import Bench
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

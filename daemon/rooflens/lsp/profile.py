@@ -18,13 +18,13 @@ from rooflens.lsp.errands import Errands
 from rooflens.present import profile, profile_marks, profilers
 from rooflens.present.targets import side_by_side
 from rooflens.profilers import reading
-from rooflens.targets.target import LOCAL
 from rooflens.profilers.commands.request import Request
 from rooflens.service.analysis import Analysis
 from rooflens.service.fanout import combined
 from rooflens.service.profile import reports, tools
 from rooflens.service.profile.recording import Recorder, Recording
 from rooflens.service.runner import Runner
+from rooflens.targets.target import LOCAL
 from rooflens.worker.profiling.tools import find
 from rooflens.worker.protocol import Bench
 

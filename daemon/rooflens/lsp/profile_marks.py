@@ -13,6 +13,7 @@ from rooflens.discovery.records import Kernel as Decorated
 from rooflens.lsp.board import Board, Profiled, follow_line
 from rooflens.lsp.documents import Document
 from rooflens.present import profile_marks as marks
+from rooflens.present.profile import short_name
 from rooflens.profilers.kernels import Advice, Kernel
 
 PROFILE = "rooflens.profile"
@@ -38,7 +39,9 @@ def kernel_hover(board: Board, document: Document, kernel: Decorated) -> str | N
 
 def commands(board: Board, document: Document) -> Iterator[tuple[GpuFunction, types.Command]]:
     for function, found, kernels in _defined(board, document):
-        again: dict[str, object] = {"uri": board.uri_of(found.origin[0]), "kernel": found.origin[1]} if found.origin else {"action": "clear"}
+        again: dict[str, object] = (
+            {"uri": board.uri_of(found.origin[0]), "kernel": found.origin[1]} if found.origin else {"action": "clear"}
+        )
         said = marks.on_definition(kernels, None if found.origin else found.report, board.differs(found.sources))
         yield function, types.Command(title=said, command=PROFILE, arguments=[again])
 
@@ -59,7 +62,7 @@ def problems(board: Board, document: Document) -> Iterator[Problem]:
             defined = {each.name for other in board.documents.values() for each in other.gpu_functions}
             others = [each for each in own.analysis.kernels if marks.function_name(each.name) not in defined]
             for each in others[:MOST_UNDEFINED]:
-                yield from _of(each, own, document, document.name_range(kernel), f"{marks.short_name(each.name)}: ")
+                yield from _of(each, own, document, document.name_range(kernel), f"{short_name(each.name)}: ")
 
 
 def _defined(board: Board, document: Document) -> Iterator[tuple[GpuFunction, Profiled, list[Kernel]]]:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from rooflens.lsp.profile_marks import PROFILE
 from rooflens.discovery.gpu_functions import GpuFunction
 from rooflens.discovery.records import Kernel
 from rooflens.discovery.scaffold import insertions
 from rooflens.lsp import profile_marks, resources
 from rooflens.lsp.board import Board, Entry
 from rooflens.lsp.documents import Document
+from rooflens.lsp.profile_marks import PROFILE
 from rooflens.present.headline import headline, shared_headline
 from rooflens.present.hover import hover as hover_markdown
 from rooflens.present.hover import shared_hover
@@ -84,9 +84,7 @@ def actions(board: Board, document: Document, at: types.Range, running: set[str]
         for problem in document.outline.problems
         if problem.replacement and line <= problem.line <= at.end.line + 1
     ]
-    compiling = [
-        c for function, c in _on_definitions(board, document) if function.line <= line <= function.last_line
-    ]
+    compiling = [c for function, c in _on_definitions(board, document) if function.line <= line <= function.last_line]
     if compiling:
         return found + [types.CodeAction(command.title, command=command) for command in compiling]
     if kernel := document.kernel_at(line):

@@ -10,7 +10,7 @@ from rooflens.analysis import units
 from rooflens.present import text
 from rooflens.present.text import UNKNOWN
 from rooflens.profilers.changes import Change, Difference
-from rooflens.profilers.kernels import Advice, Kernel
+from rooflens.profilers.kernels import Advice, Kernel, Range
 from rooflens.profilers.symbols import parse, split_arguments
 from rooflens.service.analysis import Analysis
 
@@ -37,17 +37,17 @@ def analysis(answer: Analysis) -> str:
     is_comparison = answer.compared_with is not None
     details = [] if is_comparison else [_details(number, each) for number, each in enumerate(shown, 1)]
     transfers = [
-        [text.one_line(each.name, 60), f"{each.count:,}", _time(each.total_ns), _size(each.bytes)]
+        [text.one_line(each.name, 60), f"{each.count:,}", time_text(each.total_ns), _size(each.bytes)]
         for each in answer.transfers
     ]
-    ranges = [[text.one_line(each.name, 60), f"{each.count:,}", _time(each.total_ns)] for each in answer.ranges]
     return text.paragraphs(
         [
             _wrapped(_heading(answer)),
             _table(_headings(shown), [_cells(n, each) for n, each in enumerate(answer.kernels, 1)], left=3),
             "\n".join(filter(None, details)),
             _table(["transfer", "count", "total", "bytes"], transfers),
-            _table(["NVTX range", "count", "on the host"], ranges),
+            _table(["NVTX range", "count", "on the host"], range_rows(answer.ranges)),
+            _table(["op", "count", "its own time on the host"], range_rows(answer.host_ops)),
             *(_changes(answer) if is_comparison else ()),
             "\n".join(map(_wrapped, _table_notes(answer) + answer.notes)),
         ]
@@ -61,7 +61,7 @@ def _heading(answer: Analysis) -> str:
         return f"This format ({answer.format}) holds no kernels: give the run's kernel trace or summary.{devices}"
     if not answer.kernels:
         return f"It holds no GPU kernels: none ran, or only the host was profiled ({answer.format})."
-    total = "" if answer.total_kernel_ns is None else f", {_time(answer.total_kernel_ns)} in all"
+    total = "" if answer.total_kernel_ns is None else f", {time_text(answer.total_kernel_ns)} in all"
     kernels = text.count(len(answer.kernels), "kernel")
     return f"{_launches(answer.kernel_launches)} of {kernels}{on}{total} ({answer.format})"
 
@@ -82,14 +82,14 @@ def _cells(number: int, kernel: Kernel) -> list[str]:
     vgprs = "" if kernel.vgprs is None else f"{kernel.vgprs}" + f"+{kernel.accum_vgprs}" * bool(kernel.accum_vgprs)
     memory = ("" if n is None else units.binary_size(n) for n in (kernel.shared_bytes, kernel.scratch_bytes or None))
     return [
-        *(str(number), _short(kernel.name), kernel.library, f"{kernel.launches:,}"),
-        *(_time(kernel.total_ns), _time(kernel.mean_ns), share),
+        *(str(number), short_name(kernel.name), kernel.library, f"{kernel.launches:,}"),
+        *(time_text(kernel.total_ns), time_text(kernel.mean_ns), share),
         *text.launch(kernel.grid, kernel.block, kernel.registers),
         *(vgprs, str(kernel.sgprs or ""), *memory),
     ]
 
 
-def _short(name: str, width: int = _NAME_WIDTH) -> str:
+def short_name(name: str, width: int = _NAME_WIDTH) -> str:
     symbol = parse(name)
     return text.one_line(symbol.function + split_arguments(symbol.arguments)[0] or name, width)
 
@@ -101,8 +101,7 @@ def _details(number: int, kernel: Kernel) -> str:
         others = " and others" * (len(kernel.ops) > 1)
         facts.append("Launched by " + text.one_line(f"{kernel.ops[0].name} {shapes}".strip(), 90) + others)
     if kernel.throughput:
-        shares = (f"{_LABELS.get(key, key)} {units.percent(value)}" for key, value in kernel.throughput.items())
-        facts.append(f"Of peak: {', '.join(shares)}")
+        facts.append(f"Of peak: {peak_shares(kernel)}")
     if len(kernel.counters) > MOST_COUNTERS and any(" " in name or "__" in name for name in kernel.counters):
         facts.append(f"{len(kernel.counters):,} metrics, which --json lists.")
     elif kernel.counters:
@@ -114,7 +113,7 @@ def _details(number: int, kernel: Kernel) -> str:
     lines += [_advice(each) for each in kernel.advice[:most]]
     if len(kernel.advice) > most:
         lines.append(f"    Further advice, which --json lists: {len(kernel.advice) - most}.")
-    if not lines and _short(kernel.name) == kernel.name:
+    if not lines and short_name(kernel.name) == kernel.name:
         return ""
     return "\n".join([text.one_line(f"[{number}] {kernel.name}", _WIDTH), *lines])
 
@@ -122,12 +121,21 @@ def _details(number: int, kernel: Kernel) -> str:
 def _advice(advice: Advice) -> str:
     gain = "" if advice.speedup_pct is None else f", estimated speedup {units.percent(advice.speedup_pct)}"
     place = f"\n      {text.one_line(advice.path, 300)}:{advice.line}" if advice.path else ""
-    sentences = re.split(r"(?<=\.) (?=[A-Z])", text.one_line(advice.message, 1200))
+    return f"    {text.one_line(advice.rule, 60)}{gain}{place}\n{_wrapped(advice_text(advice), '      ')}"
+
+
+def advice_text(advice: Advice) -> str:
+    first, *others = re.split(r"(?<=\.) (?=[A-Z])", text.one_line(advice.message, 1200))
     # The rest points at parts of ncu's own window.
-    message = " ".join(
-        sentences[:1] + [each for each in sentences[1:] if not each.startswith(("Check the", "See the"))]
-    )
-    return f"    {text.one_line(advice.rule, 60)}{gain}{place}\n{_wrapped(text.one_line(message, 560), '      ')}"
+    return text.one_line(" ".join([first, *(s for s in others if not s.startswith(("Check the", "See the")))]), 560)
+
+
+def peak_shares(kernel: Kernel) -> str:
+    return ", ".join(f"{_LABELS.get(key, key)} {units.percent(value)}" for key, value in kernel.throughput.items())
+
+
+def range_rows(ranges: list[Range]) -> list[list[str]]:
+    return [[text.one_line(each.name, 60), f"{each.count:,}", time_text(each.total_ns)] for each in ranges]
 
 
 def _changes(answer: Analysis) -> list[str]:
@@ -140,13 +148,13 @@ def _changes(answer: Analysis) -> list[str]:
         [
             *(
                 each.status,
-                _short(each.name, 40 if has_differences else 64),
+                short_name(each.name, 40 if has_differences else 64),
                 ", ".join(map(_difference, each.differences)),
             ),
             f"{each.old_launches:,} → {each.launches:,}"
             if _recounted(each)
             else f"{each.launches or each.old_launches:,}",
-            *(_time(each.old_mean_ns), _time(each.mean_ns), "" if each.ratio is None else f"{each.ratio:.2f}×"),
+            *(time_text(each.old_mean_ns), time_text(each.mean_ns), "" if each.ratio is None else f"{each.ratio:.2f}×"),
         ]
         for each in listed
     ]
@@ -167,7 +175,7 @@ def _table_notes(answer: Analysis) -> list[str]:
     if varied := [str(n) for n, each in enumerate(answer.kernels[:MOST_KERNELS], 1) if (each.configurations or 0) > 1]:
         notes.append(f"Launched in several configurations, of which the costliest is shown: #{', #'.join(varied)}.")
     if answer.runtime_copy_fill_launches:
-        time = "" if answer.runtime_copy_fill_ns is None else f", {_time(answer.runtime_copy_fill_ns)}"
+        time = "" if answer.runtime_copy_fill_ns is None else f", {time_text(answer.runtime_copy_fill_ns)}"
         launches = _launches(answer.runtime_copy_fill_launches)
         notes.append(f"The totals include copies and fills that the HIP runtime ran as kernels: {launches}{time}.")
     return notes
@@ -190,5 +198,5 @@ def _size(count: int | None) -> str:
     return "" if count is None else units.size(count)
 
 
-def _time(nanoseconds: float | None) -> str:
+def time_text(nanoseconds: float | None) -> str:
     return UNKNOWN if nanoseconds is None else units.duration(nanoseconds / 1e3)

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 from rooflens.analysis import units
 from rooflens.present import text
-from rooflens.present.profile import advice_text, peak_shares, short_name, time_text
+from rooflens.present.profile import advice_text, peak_shares, range_rows, short_name, time_text
 from rooflens.present.text import markdown
 from rooflens.profilers.kernels import Advice, Kernel
 from rooflens.profilers.symbols import parse
 from rooflens.service.analysis import Analysis
 from rooflens.service.profile.recording import Recording
-
-__all__ = ["short_name"]
 
 MOST_ROWS = 6
 MOST_ADVICE = 3
@@ -31,12 +29,16 @@ def headline(found: Analysis) -> str:
         top, total = found.kernels[0], found.total_kernel_ns
         time = f"{time_text(total / calls)} a call" if total and calls else time_text(total)
         share = f"{_share(top.share)} in {short_name(top.name)}" if len(found.kernels) > 1 else short_name(top.name)
-        limits = [f"{key} {units.percent(top.throughput[key])}" for key in ("memory", "compute") if key in top.throughput]
+        limits = [
+            f"{key} {units.percent(top.throughput[key])}" for key in ("memory", "compute") if key in top.throughput
+        ]
         return " · ".join([f"{text.count(len(found.kernels), 'kernel')}, {time}", share, *limits])
     if ops := [each for each in found.host_ops if each.total_ns]:
         total = sum(each.total_ns or 0 for each in ops)
         return f"{_share((ops[0].total_ns or 0) / total)} of op time in {text.one_line(ops[0].name, 40)}"
-    return "no GPU kernel ran"
+    if own := next((each for each in found.ranges if each.count == calls and each.total_ns), None):
+        return f"{time_text((own.total_ns or 0) / own.count)} a call on the host, no GPU kernel recorded"
+    return "no GPU kernel recorded"
 
 
 def lens(found: Analysis, stale: bool) -> str:
@@ -48,8 +50,7 @@ def top_kernels(found: Analysis, report: str, stale: bool) -> str:
     if found.kernels:
         table = _table(found.kernels)
     else:
-        spans = found.host_ops or found.ranges
-        rows = [[text.one_line(each.name, 40), f"{each.count:,}", time_text(each.total_ns)] for each in spans]
+        rows = range_rows(found.host_ops or found.ranges)
         table = text.aligned([["op" if found.host_ops else "range", "count", "on the host"], *rows[:MOST_ROWS]])
     notes = "  \n".join(f"Note: {markdown(note)}" for note in found.notes)
     heading = f"**Profile**{markdown(how + text.on(found.target or ''))} · {markdown(report)}"
@@ -87,7 +88,9 @@ def advice(found: Advice) -> str:
 def _table(kernels: Sequence[Kernel]) -> str:
     rows = [["kernel", "library", "launches", "mean", "share"]]
     for each in kernels[:MOST_ROWS]:
-        rows.append([short_name(each.name), each.library, f"{each.launches:,}", time_text(each.mean_ns), _share(each.share)])
+        rows.append(
+            [short_name(each.name), each.library, f"{each.launches:,}", time_text(each.mean_ns), _share(each.share)]
+        )
     more = f"\n\nAnd {len(kernels) - MOST_ROWS:,} more." * (len(kernels) > MOST_ROWS)
     return text.aligned(rows) + more
 

@@ -28,6 +28,7 @@ class Advice:
     speedup_pct: float | None  # the profiler's estimate for the whole kernel
     path: str | None = None
     line: int | None = None
+    source: str | None = None  # that line's text, where the report holds it
 
 
 @dataclass
@@ -99,3 +100,4 @@ class Profile:
     calls: list[Call] = field(default_factory=list)
     unplaced: int = 0  # device events whose launch the trace does not show, so that they are in no call
     ranges: list[Range] = field(default_factory=list)
+    host_ops: list[Range] = field(default_factory=list)

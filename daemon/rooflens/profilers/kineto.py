@@ -13,6 +13,7 @@ from rooflens.profilers.json_stream import BadJson, JsonStream
 from rooflens.profilers.kernels import Call, Profile
 from rooflens.profilers.kineto_calls import UnusableWindow, Windows, split_into_calls, unanswered_launches
 from rooflens.profilers.kineto_events import NONE, Events
+from rooflens.profilers.kineto_host import MOST_SPANS, host_ops
 from rooflens.profilers.kineto_links import NO_ROW, Links, link_device_events
 from rooflens.profilers.kineto_table import kernel_table, transfer_table
 from rooflens.profilers.table import untimed_note
@@ -118,6 +119,11 @@ def _summarise(trace: _Trace, window: str | None) -> Profile:
     transfers = transfer_table(events, rows)
     profile = Profile(FORMAT, _devices(trace, is_amd), is_amd, time.count, time.total, kernels, transfers, notes, calls)
     profile.unplaced = links.launched_at.count(NONE) if window else 0
+    if not (window or kernels or missing):
+        if len(events.spans) <= MOST_SPANS:
+            profile.host_ops = host_ops(events)
+        else:
+            notes.append(f"The host's ops are not listed, as there are more than {MOST_SPANS:,}.")
     return profile
 
 

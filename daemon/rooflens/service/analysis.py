@@ -21,6 +21,7 @@ class Analysis(Answer):
     transfers: list[Transfer] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     ranges: list[Range] = field(default_factory=list)
+    host_ops: list[Range] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     compared_with: str | None = None
     # AMD's runtime runs some copies and fills as kernels. They are part of the totals, and these say how much.
@@ -32,6 +33,7 @@ def fill(answer: Analysis, found: Profile, old: Profile | None = None, old_name:
     answer.format, answer.devices = found.format, found.devices
     answer.kernel_launches, answer.total_kernel_ns = found.kernel_launches, found.total_kernel_ns
     answer.kernels, answer.transfers, answer.ranges = found.kernels, found.transfers, found.ranges
+    answer.host_ops = found.host_ops
     answer.notes += found.notes
     if found.is_amd and found.kernels:
         copies = [kernel for kernel in found.kernels if kernel.name.startswith(_RUNTIME_COPY_FILL)]

@@ -13,7 +13,8 @@ from rooflens.profilers.kernels import Advice, Kernel
 from rooflens.profilers.matching import pair_names
 from rooflens.profilers.sheet import Lines
 
-Blame = defaultdict[str, Counter[tuple[str, int]]]  # for each measure, its amount on each path and line
+Place = tuple[str, int, str]  # a path, a line and its text
+Blame = defaultdict[str, Counter[Place]]  # for each measure, its amount on each path and line
 
 _GLOBAL, _SHARED = "L2 Theoretical Sectors Global Excessive", "L1 Wavefronts Shared Excessive"
 _EXECUTED = "Instructions Executed"
@@ -61,9 +62,9 @@ def place_advice(path: Path, kernels: list[Kernel]) -> bool:
     pairs = pair_names([kernel.name for kernel in kernels], list(blames), same_tool=False)
     for kernel in kernels:
         for advice in kernel.advice if kernel.name in pairs else ():
-            for (file, line), amount in blames[pairs[kernel.name]][_measure(advice)].most_common(1):
+            for (file, line, text), amount in blames[pairs[kernel.name]][_measure(advice)].most_common(1):
                 if amount:
-                    advice.path, advice.line = file, line
+                    advice.path, advice.line, advice.source = file, line, text or None
     return bool(blames)
 
 
@@ -79,9 +80,9 @@ def _measure(advice: Advice) -> str:
     return "fp64" if advice.rule == "SOLFPRoofline" and "fp64 bound" in advice.message else ""
 
 
-def _instructions(path: Path) -> Iterator[tuple[str, tuple[str, int], str, dict[str, str]]]:
+def _instructions(path: Path) -> Iterator[tuple[str, Place, str, dict[str, str]]]:
     """Each has its own row, under that of its source line."""
-    function, file, line, header = "", "", None, list[str]()
+    function, file, line, source, header = "", "", None, "", list[str]()
     with opened(path) as text:
         for row in csv.reader(Lines(path, text)):
             if len(row) < 2:
@@ -95,9 +96,10 @@ def _instructions(path: Path) -> Iterator[tuple[str, tuple[str, int], str, dict[
             elif row[0]:
                 # The compiler files its own routines, such as division, under the function's closing brace.
                 line = _amount(row[0]) if row[0][0].isdecimal() and row[1].strip() != "}" else None
+                source = row[1].strip()
             elif line and file and len(row) == len(header):
                 cells = dict(zip(header, row))  # of the two named Source, this keeps the SASS
-                yield function, (file, line), cells.get("Source", ""), cells
+                yield function, (file, line, source), cells.get("Source", ""), cells
 
 
 def _amount(cell: str) -> int:

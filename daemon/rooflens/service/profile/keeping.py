@@ -41,7 +41,10 @@ class Shelf:
             yield Path(name)
 
     def keep(self, fetched: Path, subject: str, as_folder: bool) -> list[Path]:
-        stem = self._name or f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', subject)[:60].lstrip('.-')}-{datetime.now():%Y%m%d-%H%M%S}"
+        stem = (
+            self._name
+            or f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', subject)[:60].lstrip('.-')}-{datetime.now():%Y%m%d-%H%M%S}"
+        )
         largest_first = sorted(fetched.iterdir(), key=lambda path: -path.stat().st_size)
         try:
             return [self._move(each, stem) for each in ([fetched] if as_folder else largest_first)]

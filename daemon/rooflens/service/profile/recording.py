@@ -108,13 +108,18 @@ class Recorder:
                 answer.notes += [f"{len(kept)} reports were written, and this is the largest."] * (len(kept) > 1)
                 fill(answer, await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran))
                 answer.notes += [*line.notes, *transcript.notes]
+                answer.ranges = [each for each in answer.ranges if each.name != protocol.CAPTURE_RANGE]
         for advice in (each for kernel in answer.kernels for each in kernel.advice):
             advice.path = advice.path and _as_the_editor_has_it(advice.path, self._source.root)
 
     def _outcome(self, transcript: Transcript, timeout: float, has_report: bool) -> protocol.ToolRan | None:
         """None where it is the kernel or the command that failed, and there is nothing to read."""
         answer, tool = self._answer, self._answer.tool
-        ran, failed, captured = (transcript.last(protocol.ToolRan), transcript.last(protocol.Failed), transcript.last(protocol.Captured))
+        ran, failed, captured = (
+            transcript.last(protocol.ToolRan),
+            transcript.last(protocol.Failed),
+            transcript.last(protocol.Captured),
+        )
         answer.sources.update(transcript.sources())
         if loaded := transcript.last(protocol.Loaded):
             answer.subject, answer.params = loaded.cases[0].name, loaded.cases[0].params
@@ -124,7 +129,9 @@ class Recorder:
             raise _NoReport(f"{tool} wrote no report. {remedies.explain(ran.log)}")
         if failed or ran is None or (loaded and not captured):
             ending = endings.explain(transcript, timeout)
-            crashed = f"It crashed under {tool}, with status {ran.returncode}. {remedies.explain(ran.log)}" if ran else ""
+            crashed = (
+                f"It crashed under {tool}, with status {ran.returncode}. {remedies.explain(ran.log)}" if ran else ""
+            )
             answer.message = answer.error = ending.message if failed or not ran else crashed
             answer.frames = ending.frames
             return None
@@ -136,7 +143,9 @@ class Recorder:
             unused = "It sees only a Python program that imports torch and ends normally." if tool == "torch" else ""
             failure = f"{tool} wrote no report. {unused or remedies.explain(ran.log)}"
             # A command that has run is not run a second time unasked.
-            raise (CannotRun if self._command else _NoReport)(f"{failure} {answer.message or ''}".strip() if unused else failure)
+            raise (CannotRun if self._command else _NoReport)(
+                f"{failure} {answer.message or ''}".strip() if unused else failure
+            )
         if captured:
             answer.calls, on_gpu = captured.calls, captured.device.kind != "cpu"
             answer.notes += captured.notes + [_WARM if on_gpu else _SLOWED] * (tool != "ncu")
@@ -148,7 +157,9 @@ def _read(tool: Tool, report: Path, exported: Path, ran: protocol.ToolRan) -> Pr
         if tool != "nsys" and tool != "ncu":
             return reading.read(report)
         if ran.export_failure or not exported.is_dir():
-            raise _NoReport(f"{tool} could not read its own report. {remedies.explain(ran.export_failure or report.name)}")
+            raise _NoReport(
+                f"{tool} could not read its own report. {remedies.explain(ran.export_failure or report.name)}"
+            )
         return exports.read_exported(tool, exported)
     except CannotRun as error:
         raise type(error)(f"{error} The report is kept as {report}.") from error

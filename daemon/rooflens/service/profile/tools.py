@@ -86,7 +86,9 @@ async def check(answer: Profilers, runner: Runner) -> None:
     answer.device, answer.preferred = machine.device.name, next(filter(machine.has, machine.suited(of_kernel=True)))
 
 
-async def list_counters(answer: Counters, runner: Runner, tool: str | None, chip: str | None, match: str | None) -> None:
+async def list_counters(
+    answer: Counters, runner: Runner, tool: str | None, chip: str | None, match: str | None
+) -> None:
     machine = await look_at(runner)
     tool = tool or ("ncu" if chip else machine.suited(of_kernel=True)[0])
     if tool not in ("ncu", "rocprofv3"):

@@ -8,17 +8,15 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import cast
-from rooflens.worker.protocol import lock_name
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from rooflens.worker.devices.base import Device, MatmulKind, Monitor, Sample, Timer
 from rooflens.worker.devices.nvml import NvmlMonitor
 from rooflens.worker.machine import cuda_driver
-from rooflens.worker.protocol import DeviceInfo, Specs
+from rooflens.worker.protocol import DeviceInfo, Specs, lock_name
 
 SHORTEST_HOLD_US = 100.0
 LONGEST_HOLD_US = 20_000.0

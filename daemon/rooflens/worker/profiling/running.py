@@ -47,7 +47,7 @@ _SUFFIXES = {"nsys": (".nsys-rep", ".qdrep"), "ncu": (".ncu-rep", ".ncu-repz")}
 # Progress bars, and paths that are gone when the job is.
 _CHATTER = re.compile(
     r"\s*(\[\d+/\d+\] \[|Generat(ing '|ed:)|Capture range (started|ended)|Collecting data|/\S*/artifacts/report/"
-    r"|==PROF== (Connected|Disconnected|Profiling|Report)|Press Ctrl-C|$)"
+    r"|==PROF== (Connected|Disconnected|Profiling|Report)|Press Ctrl-C|USDT:|STAGE:|$)"
 )
 
 Emit = Callable[[Event], None]
@@ -71,7 +71,9 @@ def profile(request: Profile, scratch: str, emit: Emit) -> ToolRan:
     emit(Stage(f"starting {request.tool}" if not request.command else f"recording under {request.tool}"))
     returncode, log = _watch(command, request.source.cwd, env, os.path.join(scratch, EVENTS), emit)
     reports = [path for path in sorted(glob.glob(f"{glob.escape(folder)}/*")) if _is_binary(request.tool, path)]
-    return ToolRan(returncode, log, _export(request.tool, request.steps, reports[0], scratch, emit) if reports else None)
+    return ToolRan(
+        returncode, log, _export(request.tool, request.steps, reports[0], scratch, emit) if reports else None
+    )
 
 
 def run_tool(request: RunTool, scratch: str, emit: Emit) -> ToolRan:

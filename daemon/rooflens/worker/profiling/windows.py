@@ -41,7 +41,9 @@ class _Nsys(Window):
         try:
             self._nvtx = Nvtx()
         except (KeyError, OSError, AttributeError) as error:
-            raise SetupError(f"nsys gave the kernel no way to start its capture ({error}). Use --tool torch.") from error
+            raise SetupError(
+                f"nsys gave the kernel no way to start its capture ({error}). Use --tool torch."
+            ) from error
 
     def recording(self, device: Device) -> AbstractContextManager[object]:
         return self._nvtx.range(CAPTURE_RANGE)

@@ -11,19 +11,18 @@ from typing import Any
 
 import torch
 
-from rooflens.worker import activity, devices, registry, triton_interpreter
-from rooflens.worker.bench import Emit, load_points, offer_device
+from rooflens.worker import activity, devices, triton_interpreter
+from rooflens.worker.bench import Emit, offer_device
 from rooflens.worker.counting.work import counted_work, find_work, try_count
-from rooflens.worker.failures import SetupError, UsageError, printable
-from rooflens.worker.inputs import Inputs, make_arguments
+from rooflens.worker.failures import UsageError, printable
+from rooflens.worker.inputs import Inputs
 from rooflens.worker.judge.outcome import observe, restorer
 from rooflens.worker.lock import DeviceLock
-from rooflens.worker.protocol import Bench, CacheMode, Loaded, Stage, Trace, Traced, Work
+from rooflens.worker.protocol import Bench, CacheMode, Stage, Trace, Traced, Work
 from rooflens.worker.single_point import load_single
 from rooflens.worker.tensors import live_tensors, trainable
 from rooflens.worker.timing.turns import LEAST_SAMPLES, Contender, Session
 from rooflens.worker.tracing import operands, recording, routines
-from rooflens.worker.workspace import Workspace
 
 PROFILED_SECONDS = 0.5
 FEWEST_RUNS, MOST_RUNS = 3, 30

@@ -1,0 +1,47 @@
+"""Whole commands on a real GPU: through a launcher, and under each profiler that is installed."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from rigs.gpu_kernels import STRIDED_COPY
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def rooflens(tmp_path):
+    for library in ("pydantic", "platformdirs", "typer"):
+        pytest.importorskip(library)
+    (tmp_path / "k.py").write_text(STRIDED_COPY)
+    (tmp_path / "targets.toml").write_text(
+        f"[far]\nlauncher = ['env']\npython = {json.dumps(sys.executable)}\ncache = {json.dumps(str(tmp_path))}\n"
+    )
+
+    def run(*arguments):
+        command, env = [sys.executable, "-m", "rooflens", *arguments], {**os.environ, "ROOFLENS_HOME": str(tmp_path)}
+        return json.loads(subprocess.run(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE).stdout)
+
+    return run
+
+
+def test_a_benchmark_through_a_launcher(rooflens):
+    (result,) = rooflens("bench", "k.py", "--target", "far", "--json")["results"]
+    assert (result["correct"], result["target"], result["conditions"]["clock"]) == (True, "far", "events")
+    assert 0 < result["pct_roofline"] < 100 and result["resources"][0]["path"] == result["path"]
+
+
+@pytest.mark.parametrize("tool", ["torch", "nsys", "ncu", "rocprofv3"])
+def test_a_profile_has_the_calls_and_not_the_warm_up(rooflens, tmp_path, tool):
+    if not any(each["found"] and each["name"] == tool for each in rooflens("profile", "check", "--json")["profilers"]):
+        pytest.skip(f"{tool} is not installed")
+    answer = rooflens("profile", "run", "k.py", "--tool", tool, "--calls", "2", "--target", "far", "--json")
+    assert answer["error"] is None
+    (kernel,) = answer["kernels"]
+    assert (kernel["name"].removesuffix(".kd"), kernel["launches"]) == ("strided_copy", 2) and kernel["total_ns"] > 0
+    if tool == "ncu":
+        advice = next(each for each in kernel["advice"] if each["rule"] == "UncoalescedGlobalAccess")
+        assert advice["path"] == str(tmp_path / "k.py") and "tl.load" in STRIDED_COPY.split("\n")[advice["line"] - 1]
