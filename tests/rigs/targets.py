@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import json
 import os
 import queue
 import shutil
@@ -9,8 +10,10 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import psutil
 
@@ -217,3 +220,15 @@ def write_targets(home, *targets):
     for target in targets:
         table = {key: value for key, value in vars(target).items() if key != "name"}
         Definitions(home / "targets.toml").add(target.name, table)
+
+
+def main():
+    """For the editor's tests: an sshd until the input ends."""
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(Sshd(Path(name))) as server:
+        stanza = server.stanza("gpu-box").replace(f"UserKnownHostsFile {server.known_hosts}", "")
+        print(json.dumps({"config": stanza, "python": bare_python(Path(name, "venv"))}), flush=True)
+        sys.stdin.read()
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import * as path from "node:path";
 import { test } from "node:test";
-import { openEditor, python } from "./rig.mjs";
+import { openEditor, python, stepsOf } from "./rig.mjs";
 
 const KERNELS = `import time, torch, rooflens
 make = lambda: (torch.randn(512, 1024),)
@@ -48,9 +48,6 @@ const PYTHON_EXTENSION = {
       } };
     };`,
 };
-
-const stepsOf = (t, editor) => (name, body) =>
-  t.test(name, () => body().finally(() => editor.screenshot(name.replace(/\W+/g, "-"))));
 
 test("from the click to the result, in the interpreter that the Python extension selected", async (t) => {
   const editor = await openEditor({ files: { "k.py": KERNELS }, extensions: PYTHON_EXTENSION });

@@ -1,6 +1,7 @@
 /** Real VS Code (code-server) with the packaged extension installed, driven through Chromium. */
 
 import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import * as fs from "node:fs";
 import * as os from "node:os";
 import * as path from "node:path";
@@ -43,7 +44,7 @@ function browserPath() {
 }
 
 /** Opens the first of `files`. `extensions` maps a folder name to the files of another extension. */
-export async function openEditor({ files, machine = {}, user = {}, extensions = {}, trusted = true, view = {} }) {
+export async function openEditor({ files, machine = {}, user = {}, extensions = {}, homeFiles = {}, environment = {}, trusted = true, view = {} }) {
   const home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "rooflens-e2e-")));
   const folder = path.join(home, "kernels");
   for (const [name, text] of Object.entries(files)) {
@@ -52,13 +53,16 @@ export async function openEditor({ files, machine = {}, user = {}, extensions = 
   for (const [name, text] of Object.entries(extensions)) {
     write(path.join(home, "extensions", name), text);
   }
+  for (const [name, text] of Object.entries(homeFiles)) {
+    write(path.join(home, name), text);
+  }
   write(path.join(home, "data/User/settings.json"), JSON.stringify({ ...QUIET, ...user }));
   write(path.join(home, "data/Machine/settings.json"), JSON.stringify(machine));
 
   const node = path.join(codeServer, "bin/node");
   const entry = path.join(codeServer, "share/code-server/out/node/entry.js");
   const common = [entry, "--user-data-dir", path.join(home, "data"), "--extensions-dir", path.join(home, "extensions")];
-  const env = { ...process.env, HOME: home, ROOFLENS_HOME: path.join(home, "state"), EXTENSIONS_GALLERY: "{}" };
+  const env = { ...process.env, HOME: home, ROOFLENS_HOME: path.join(home, "state"), EXTENSIONS_GALLERY: "{}", ...environment };
   execFileSync(node, [...common, "--install-extension", path.join(checkout, "vscode-extension/rooflens.vsix")], { env });
   const flags = ["--bind-addr", "127.0.0.1:0", "--auth", "none", "--disable-telemetry", "--disable-update-check", "--disable-proxy"];
   const trust = trusted ? ["--disable-workspace-trust"] : [];
@@ -101,7 +105,7 @@ export async function openEditor({ files, machine = {}, user = {}, extensions = 
     page.setDefaultTimeout(90_000);
     const file = `vscode-remote://${new URL(url).host}${path.join(folder, Object.keys(files)[0])}`;
     await page.goto(`${url}?folder=${folder}&payload=${encodeURIComponent(JSON.stringify([["openFile", file]]))}`);
-    return { ...actions(page), page, folder, close };
+    return { ...actions(page), page, folder, home, close };
   } catch (error) {
     await close();
     throw error;
@@ -135,4 +139,15 @@ function actions(page) {
     },
     screenshot: (name) => page.screenshot({ path: path.join(checkout, "vscode-extension/e2e/screenshots", `${name}.png`) }),
   };
+}
+
+/** Subtests that each leave a screenshot. */
+export const stepsOf = (t, editor) => (name, body) =>
+  t.test(name, () => body().finally(() => editor.screenshot(name.replace(/\W+/g, "-"))));
+
+/** A real sshd on loopback, from the Python tests' rig. It ends with its input. */
+export async function startSshd() {
+  const rig = spawn(python, ["-m", "rigs.targets"], { cwd: path.join(checkout, "tests"), stdio: ["pipe", "pipe", "inherit"] });
+  const [said] = await once(rig.stdout, "data");
+  return { ...JSON.parse(said), close: () => rig.stdin.end() };
 }

@@ -5,6 +5,7 @@ import { DIFF_COMMAND } from "./diff";
 import { Interpreters } from "./interpreter";
 import { Server } from "./server";
 import { StatusItem } from "./status";
+import { TargetPicker } from "./targets";
 import { TracePrompt } from "./trace";
 
 let running: Server | undefined;
@@ -47,6 +48,19 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const hardware = (action: string) => () =>
     server.execute("rooflens.hardware", { action, uri: vscode.window.activeTextEditor?.document.uri.toString() });
   const trace = new TracePrompt(server, context.workspaceState);
+  const targets = new TargetPicker(server);
+  const analyzeProfile = async (file?: vscode.Uri) => {
+    const [report] = file ? [file] : ((await vscode.window.showOpenDialog({ title: "Analyze a profiler's report" })) ?? []);
+    if (report) {
+      await server.execute("rooflens.profile", { action: "analyze", file: report.toString() });
+    }
+  };
+  const profileWith = async () => {
+    const tool = await vscode.window.showQuickPick(["ncu", "nsys", "rocprofv3", "torch.profiler"], { title: "Profile the kernel at the cursor with" });
+    if (tool) {
+      await atCursor("rooflens.profile", { tool })();
+    }
+  };
 
   context.subscriptions.push(
     log,
@@ -66,6 +80,11 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.compileFor", compileFor),
     vscode.commands.registerCommand("rooflens.showHardware", hardware("show")),
     vscode.commands.registerCommand("rooflens.measureHardware", hardware("measure")),
+    vscode.commands.registerCommand("rooflens.pickTarget", () => targets.pick()),
+    vscode.commands.registerCommand("rooflens.checkTarget", () => targets.check()),
+    vscode.commands.registerCommand("rooflens.profileWith", profileWith),
+    vscode.commands.registerCommand("rooflens.analyzeProfile", analyzeProfile),
+    vscode.commands.registerCommand("rooflens.clearProfiles", () => server.execute("rooflens.profile", { action: "clear" })),
     vscode.commands.registerCommand("rooflens.cancelAll", () => server.execute("rooflens.cancel", {})),
     vscode.commands.registerCommand("rooflens.showLog", () => log.show()),
     vscode.commands.registerCommand("rooflens.restart", () => server.restart()),

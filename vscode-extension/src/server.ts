@@ -9,7 +9,7 @@ import type { Status, StatusItem } from "./status";
 
 // Native sources are synchronised so that a kernel builds from their unsaved text.
 const NATIVE = "cu,cuh,hip,c,cc,cpp,h,hpp,metal,ptx";
-const PASSED_ON = ["device", "timeout", "threshold", "benchOnSave", "arch"];
+const PASSED_ON = ["target", "include", "device", "timeout", "threshold", "benchOnSave", "arch"];
 const NOT_FOUND =
   "Rooflens cannot find its language server. Run `pip install .` in the Rooflens checkout with the " +
   "selected interpreter, or set rooflens.serverCommand. Then run Rooflens: Restart.";

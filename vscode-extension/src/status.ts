@@ -1,14 +1,16 @@
-/** The status bar item: the device that the active file's kernels would run on. */
+/** The status bar item: the target and device that the active file's kernels would run on. */
 
 import * as vscode from "vscode";
+import { plain } from "./targets";
 
 /** The `rooflens/status` notification. */
 export interface Status {
   uri: string;
-  state: "starting" | "ready" | "error";
+  state: "starting" | "ready" | "idle" | "error";
   python: string | null;
   device: { id: string; name: string; torch: string } | null;
   message: string | null;
+  targets: string[];
 }
 
 export class StatusItem implements vscode.Disposable {
@@ -23,7 +25,7 @@ export class StatusItem implements vscode.Disposable {
 
   constructor() {
     this.item.name = "Rooflens";
-    this.item.command = "rooflens.showLog";
+    this.item.command = "rooflens.pickTarget";
   }
 
   update(status: Status): void {
@@ -34,7 +36,7 @@ export class StatusItem implements vscode.Disposable {
 
   fail(message: string): void {
     this.byFile.clear();
-    this.render({ uri: "", state: "error", python: null, device: null, message });
+    this.render({ uri: "", state: "error", python: null, device: null, message, targets: [] });
   }
 
   reset(): void {
@@ -47,13 +49,15 @@ export class StatusItem implements vscode.Disposable {
     this.item.dispose();
   }
 
-  private render({ state, python, device, message }: Status): void {
-    if (device) {
-      this.item.text = `$(dashboard) ${device.name} (${device.id})`;
-      this.item.tooltip = `Rooflens runs kernels in ${python}, with torch ${device.torch}`;
+  private render({ state, python, device, message, targets }: Status): void {
+    const names = plain(targets.join(", "));
+    const where = names && names !== "local" ? ` on ${names}` : "";
+    if (device && state === "ready" && targets.length === 1) {
+      this.item.text = `$(dashboard) ${plain(device.name)} (${device.id})${where}`;
+      this.item.tooltip = `Rooflens runs kernels in ${python}${where}, with torch ${device.torch}. Click to choose.`;
     } else {
-      this.item.text = state === "error" ? "$(warning) Rooflens" : "$(dashboard) Rooflens: starting";
-      this.item.tooltip = message ?? `Importing torch in ${python}`;
+      this.item.text = `$(${state === "error" ? "warning" : "dashboard"}) Rooflens${where}${state === "starting" ? ": starting" : ""}`;
+      this.item.tooltip = message ?? (state === "starting" ? `Importing torch in ${python}` : "Click to choose where kernels run.");
     }
     this.item.backgroundColor = state === "error" ? new vscode.ThemeColor("statusBarItem.warningBackground") : undefined;
     this.item.show();

@@ -1,0 +1,127 @@
+/** The status bar's choice of target and device, and adding a host from the ssh config. */
+
+import * as vscode from "vscode";
+import type { Server } from "./server";
+
+const TARGETS = "rooflens.targets";
+const LOCAL = "local";
+
+/** The answers of `rooflens.targets`. */
+interface Listing {
+  file: string | null;
+  targets: { name: string; host: string | null; launcher: string[]; python: string | null; error: string | null }[];
+  ssh_hosts: string[];
+  error: string | null;
+}
+interface Check {
+  devices: { id: string; name: string }[];
+  error: string | null;
+}
+
+interface Choice extends vscode.QuickPickItem {
+  act?: () => Thenable<unknown>;
+}
+
+/** VS Code would draw $(name) as an icon. */
+export const plain = (text: string): string => text.replaceAll("$(", "$\u200b(");
+
+export class TargetPicker {
+  constructor(private readonly server: Server) {}
+
+  async pick(): Promise<void> {
+    const listing = await this.server.execute<Listing>(TARGETS, { action: "list" });
+    const chosen = [this.settings().get<string | string[]>("target") ?? []].flat();
+    const targets = listing?.targets ?? [];
+    const choices: Choice[] = targets.map(({ name, host, launcher, error }) => ({
+      label: plain(name),
+      description: plain([host ?? "this machine", ...launcher, chosen.includes(name) ? "· chosen" : ""].join(" ")),
+      detail: error ? plain(error) : undefined,
+      act: () => this.use(name, launcher.length > 0),
+    }));
+    choices.push({ label: "", kind: vscode.QuickPickItemKind.Separator });
+    if (listing?.file) {
+      choices.push(
+        { label: "$(circuit-board) Choose the device…", act: () => this.pickDevice(true) },
+        { label: "$(split-horizontal) Run on several targets at once…", act: () => this.pickSeveral(listing, chosen) },
+        { label: "$(add) Add a host…", description: "from the ssh config", act: () => this.add(listing) },
+        { label: "$(checklist) Check what works there", act: () => this.check() },
+      );
+    }
+    choices.push({ label: "$(output) Show the log", act: () => vscode.commands.executeCommand("rooflens.showLog") });
+    await (await vscode.window.showQuickPick(choices, { title: "Where should kernels run?" }))?.act?.();
+  }
+
+  check(): Promise<unknown> {
+    return this.server.execute(TARGETS, { action: "check", uri: this.uri() });
+  }
+
+  /** Asking a cluster for its devices would wait in the queue, so that is left to the user. */
+  private async use(name: string, hasLauncher: boolean): Promise<void> {
+    await this.set("device", undefined);
+    await this.set("target", name);
+    if (!hasLauncher) {
+      await this.pickDevice(false);
+    }
+  }
+
+  private async pickDevice(evenOfOne: boolean): Promise<void> {
+    const [target] = [this.settings().get<string | string[]>("target") || []].flat();
+    const found = await this.server.execute<Check>(TARGETS, { action: "check", target, device: "auto", show: false, uri: this.uri() });
+    await this.server.reconfigure(); // a host that has just been trusted can now be warmed
+    const devices = found?.devices ?? [];
+    if (devices.length > (evenOfOne ? 0 : 2)) {
+      const items = [{ label: "The best one present", id: undefined }, ...devices.map(({ id, name }) => ({ label: id, description: plain(name), id }))];
+      const device = await vscode.window.showQuickPick(items, { title: `Which device on ${target ?? LOCAL}?` });
+      if (device) {
+        await this.set("device", device.id);
+      }
+    }
+  }
+
+  private async pickSeveral(listing: Listing, chosen: string[]): Promise<void> {
+    const items = listing.targets.map(({ name }) => ({ label: plain(name), name, picked: chosen.includes(name) }));
+    const picked = await vscode.window.showQuickPick(items, { title: "Run on which targets?", canPickMany: true });
+    if (picked?.length) {
+      await this.set("device", undefined);
+      await this.set("target", picked.map(({ name }) => name));
+    }
+  }
+
+  private async add(listing: Listing): Promise<void> {
+    const items = [...listing.ssh_hosts.map((host) => ({ label: plain(host), host })), { label: "Another host…", host: "" }];
+    const picked = await vscode.window.showQuickPick(items, { title: "Add which host?" });
+    const host = picked && (picked.host || (await vscode.window.showInputBox({ title: "Add a host", prompt: "user@host or user@host:port" })));
+    const python =
+      host &&
+      (await vscode.window.showInputBox({
+        title: `The interpreter on ${host}`,
+        prompt: "It needs torch, and nothing else",
+        value: "python3",
+        ignoreFocusOut: true,
+      }));
+    if (host && python) {
+      const name = host.replace(/^.*@/, "").replace(/[^\w.-]+/g, "-");
+      const added = await this.server.execute<Listing>(TARGETS, { action: "add", name, host, python });
+      if (added && !added.error) {
+        await this.use(name, false);
+      }
+    }
+  }
+
+  private uri(): string | undefined {
+    const uri = vscode.window.activeTextEditor?.document.uri;
+    return uri?.scheme === "file" ? uri.toString() : undefined;
+  }
+
+  private settings(): vscode.WorkspaceConfiguration {
+    return vscode.workspace.getConfiguration("rooflens", vscode.window.activeTextEditor?.document.uri);
+  }
+
+  /** In the user's own settings, unless the workspace has a say: targets' names mean nothing to a teammate. */
+  private async set(name: string, value: unknown): Promise<void> {
+    const { Global, Workspace, WorkspaceFolder } = vscode.ConfigurationTarget;
+    const known = this.settings().inspect(name);
+    const where = known?.workspaceFolderValue !== undefined ? WorkspaceFolder : known?.workspaceValue !== undefined ? Workspace : Global;
+    await this.settings().update(name, value, where);
+  }
+}
