@@ -27,14 +27,15 @@ test-python: $(VENV)
 test-editor: $(VENV) vsix editor
 	$(NPM) run e2e
 
-vsix: $(NODE_MODULES)
+vsix: $(VENV) $(NODE_MODULES)
+	$(BIN)/python scripts/bundle.py
 	$(NPM) run package
 
 editor:
 	scripts/install-editor.sh
 
 benchmarks: $(VENV)
-	$(BIN)/python benchmarks/run.py; speed=$$?; $(BIN)/python benchmarks/regressions.py && exit $$speed
+	missed=0; for each in run regressions targets profiles; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 screenshot: $(VENV) vsix editor
 	$(NPM) run screenshot

@@ -16,6 +16,8 @@ from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from run import report
+
 from rigs import nsight
 
 TENFOLD = (0, 13)
@@ -176,10 +178,7 @@ def main():
     missed = False
     for name in [word for word in sys.argv[1:] if word in sections] or sections:
         with tempfile.TemporaryDirectory() as folder:
-            for label, value, (low, high), detail in sections[name](Path(folder), scale):
-                met = low <= value <= high
-                missed |= not met
-                print(f"{label:<46}{value:>8.3f}  {'met' if met else 'MISSED':<7}at most {high:<6}{detail}", flush=True)
+            missed |= report(sections[name](Path(folder), scale))
     sys.exit(missed)
 
 

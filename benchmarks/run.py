@@ -203,7 +203,7 @@ def editing(client, folder):
 
         def to_lenses(n, edit=edit):
             client.edit(path, text + edit.format(n))
-            assert len(client.lenses(path)) == 150
+            assert len(client.lenses(path)) == 200
 
         pairs = []
         for n in range(31):
@@ -228,13 +228,13 @@ def history(_, folder):
         client.open(path)
         client.bench(path)
         with contextlib.closing(sqlite3.connect(folder / f"store{count}/rooflens.sqlite")) as database, database:
-            columns = "path, kernel, point, setup, version, compared_version, 0, measured_at, median_us, record"
+            columns = "path, kernel, point, setup, version, compared_version, 0, measured_at, median_us, record, target"
             database.executemany(f"INSERT INTO runs SELECT NULL, {columns} FROM runs WHERE id = 1", [()] * (count - 1))
 
     def reopen(client):
         client.notify("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
         client.open(path)
-        assert len(client.lenses(path)) == 3
+        assert len(client.lenses(path)) == 4
 
     line = softmax().count("\n") - 2
     assert all("baseline" in client.hover(path, line) for client in clients)
@@ -266,6 +266,17 @@ def footprint(client, folder):
     )
 
 
+def report(figures):
+    """Returns whether one was missed."""
+    missed = False
+    for label, value, (low, high), detail in figures:
+        met = low <= value <= high
+        missed |= not met
+        target = f"{low} to {high}" if low > 0 else f"at most {high}"
+        print(f"{label:<46}{value:>8.3f}  {'met' if met else 'MISSED':<7}{target:<14}{detail}", flush=True)
+    return missed
+
+
 def main():
     sections = [
         s
@@ -282,14 +293,7 @@ def main():
         os.environ["ROOFLENS_HOME"] = name
         client = Client(folder, settings=lambda _: {"device": "cpu"})
         for section in sections:
-            for label, value, (low, high), detail in section(client, folder):
-                met = low <= value <= high
-                missed |= not met
-                target = f"{low} to {high}" if low else f"at most {high}"
-                print(
-                    f"{label:<46}{value:>8.3f}  {'met' if met else 'MISSED':<7}{target:<14}{detail}",
-                    flush=True,
-                )
+            missed |= report(section(client, folder))
         client.close()
     sys.exit(missed)
 

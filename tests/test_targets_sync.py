@@ -159,7 +159,7 @@ class TestOnTheTarget:
         file = self.lay_out({"/p/k.cu": b"a"}) / "k.cu"
         first = file.stat().st_mtime_ns
         time.sleep(0.02)
-        assert not (self.lay_out({"/p/other.py": b""}) / "k.cu").exists()
+        assert not self.lay_out({}).exists()
         assert (self.lay_out({"/p/k.cu": b"a"}) / "k.cu").stat().st_mtime_ns == first
         self.lay_out({"/p/k.cu": b"b"})
         assert (self.lay_out({"/p/k.cu": b"a"}) / "k.cu").stat().st_mtime_ns > first

@@ -108,7 +108,7 @@ class Client:
     def execute(self, command, *arguments):
         return self.start("workspace/executeCommand", {"command": command, "arguments": list(arguments)})
 
-    def answer(self, command, **arguments):
+    def answer(self, command, /, **arguments):
         return self.execute(f"rooflens.{command}", arguments).result(PATIENCE)
 
     def progress(self):

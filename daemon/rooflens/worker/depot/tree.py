@@ -40,7 +40,8 @@ class Tree:
         for path in self._ledger.keys() - shipment.files.keys():
             with contextlib.suppress(OSError):
                 os.unlink(self.prefix + path)
-                os.removedirs(os.path.dirname(self.prefix + path))
+                while (path := os.path.dirname(path)) != "/":  # an empty folder would import as a package
+                    os.rmdir(self.prefix + path)
         for folder in shipment.folders:
             os.makedirs(self.prefix + folder, exist_ok=True)
         for path, digest in shipment.files.items():
