@@ -22,7 +22,7 @@ test-python: $(VENV)
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
 	scripts/install-servers.sh
 	scripts/install-nsight.sh
-	$(BIN)/pytest -q --ignore tests/gpu
+	$(BIN)/pytest -q --ignore tests/gpu -n 2 --dist loadfile
 
 test-editor: $(VENV) vsix editor
 	$(NPM) run e2e

@@ -1,7 +1,7 @@
 """What each format version wrote still opens, whole.
 
 `formats/1` is what `rigs/record_formats.py` left on an H100, less the card's UUID and the machine's own settings.
-`formats/2` is from a CPU.
+The others are from a CPU.
 """
 
 import json
@@ -16,6 +16,7 @@ from rigs.kernels import kernel
 from rooflens.analysis.comparison import from_stored, setup
 from rooflens.present.hover import hover
 from rooflens.service import baselines, shared, trace_cache
+from rooflens.service.project import definitions
 from rooflens.service.saved import read_saved
 from rooflens.store import ceilings, runs
 from rooflens.store.database import transact
@@ -97,3 +98,11 @@ def test_a_cached_and_a_shared_trace_still_answer_to_their_key(written, tmp_path
     monkeypatch.setenv("ROOFLENS_HOME", str(tmp_path / "another"))
     ((theirs, is_shared),) = trace_cache.of_expression("A @ A + 1", tmp_path, 9)
     assert is_shared and theirs.dispatch.kernels == own.dispatch.kernels and keeps(asdict(theirs), then)
+
+
+@pytest.mark.parametrize("written", sorted(path.parent.name for path in FORMATS.glob("*/targets.toml")), indirect=True)
+def test_a_target_and_its_history(written):
+    target = definitions().target("far", "python")
+    assert (target.launcher, target.setup) == (("env",), "export A=1")
+    (standing,) = baselines.act("show", [(SOURCE.with_name("far.py"), None)], targets=["far"]).baselines
+    assert (standing.target, standing.baseline.kind, len(standing.history)) == ("far", "best", 1)

@@ -141,7 +141,7 @@ def test_cancelling_ends_the_job_and_the_daemon_answers_meanwhile(client, file, 
     client.open(file, HANGS)
     answer = client.click(file)
     job = hung_job(file.parent)
-    cancel = client.lenses(file)[2]["command"]
+    cancel = client.lenses(file)[-1]["command"]
     if how == "command":
         assert client.execute(cancel["command"], *cancel["arguments"]).result(10)["cancelled"] == 1
     elif how == "progress":

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from rooflens.errors import CannotRun
-from rooflens.hardware.card_file import LARGEST_KB, RATES, read_entries
+from rooflens.hardware.card_file import RATES, read_entries
 from rooflens.hardware.derived import FP32_LANES, derive
 from rooflens.hardware.names import name_key
 from rooflens.hardware.table import BUILT_IN, load
+from rooflens.toml_files import LARGEST_KB
 from rooflens.worker.protocol import Specs
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "hardware"

@@ -1,4 +1,4 @@
-"""Writes a store, a shared baseline, a shared trace and saved results into the folder given, for `tests/formats`.
+"""Writes a store, a shared baseline, a shared trace, saved results and targets into the folder given, for `tests/formats`.
 
 Run it once for each new format version. With a GPU it uses a Triton kernel.
 """
@@ -36,6 +36,10 @@ def main():
         shutil.copy(shared, out / "shared.json")
         assert rooflens("trace", "A @ A + 1", "-s", "A=256,256", "--share") == 0
         shutil.copy(*(PROJECT / ".rooflens/traces").iterdir(), out / "trace.json")
+        (PROJECT / "far.py").write_text(fast)
+        assert rooflens("targets", "add", "far", "--launcher", "env", "--setup", "export A=1") == 0
+        assert rooflens("bench", "far.py", "--target", "far") == 0
+        shutil.rmtree(out / "target")
     finally:
         shutil.rmtree(PROJECT)
 

@@ -38,7 +38,7 @@ def bare_python(folder, torch=True):
     if torch:
         (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))
     python = folder / "bin/python"
-    assert subprocess.run([python, "-c", "import rooflens"], capture_output=True).returncode == 1
+    assert subprocess.run([python, "-I", "-c", "import rooflens"], capture_output=True).returncode == 1
     return str(python)
 
 

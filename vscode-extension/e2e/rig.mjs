@@ -141,9 +141,14 @@ function actions(page) {
   };
 }
 
-/** Subtests that each leave a screenshot. */
-export const stepsOf = (t, editor) => (name, body) =>
-  t.test(name, () => body().finally(() => editor.screenshot(name.replace(/\W+/g, "-"))));
+/** Subtests that each leave a screenshot. Each builds on those before, so a failure ends them all. */
+export const stepsOf = (t, editor) => async (name, body) => {
+  let passed = false;
+  await t.test(name, () => body().then(() => (passed = true)).finally(() => editor.screenshot(name.replace(/\W+/g, "-"))));
+  if (!passed) {
+    throw new Error(`Stopped after: ${name}`);
+  }
+};
 
 /** A real sshd on loopback, from the Python tests' rig. It ends with its input. */
 export async function startSshd() {

@@ -34,9 +34,13 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
   const { page } = editor;
   const step = stepsOf(t, editor);
   const choose = (text) => page.locator(".quick-input-list .monaco-list-row", { hasText: text }).first().click();
+  const openPicker = async (status) => {
+    await editor.statusItem(status).click();
+    await page.mouse.move(0, 0); // or its tooltip covers the messages
+  };
 
   await step("the status bar adds a host from the ssh config and shows its key", async () => {
-    await editor.statusItem(/\(cpu\)/).click();
+    await openPicker(/\(cpu\)/);
     await choose("Add a host");
     await choose("gpu-box");
     await page.locator(".quick-input-title", { hasText: "The interpreter on gpu-box" }).waitFor();
@@ -54,7 +58,7 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
   });
 
   await step("two targets stand side by side", async () => {
-    await editor.statusItem(/on gpu-box/).click();
+    await openPicker(/on gpu-box/);
     await choose("several targets");
     await page.locator(".quick-input-title", { hasText: "which targets" }).waitFor();
     await choose("local");
@@ -67,7 +71,7 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
 
   await step("a target is picked, and Profile says where the time went", async () => {
     await page.keyboard.press("Escape");
-    await editor.statusItem(/Rooflens on/).click();
+    await openPicker(/Rooflens on/);
     await choose("gpu-box");
     await editor.statusItem(/\(cpu\) on gpu-box/).waitFor();
     await editor.lens(/^Profile$/).click();

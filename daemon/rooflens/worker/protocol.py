@@ -7,10 +7,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Union, get_args
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+from typing import Any, Literal, Union, get_args
 
 HANDSHAKE = b"@@rooflens-worker 1"
 BUILD_MODULE = "built_for_tracing"  # the function in a traced expression that makes an nn module ready
@@ -574,7 +571,8 @@ def lock_name(kind: str, uuid: str | None) -> str:
     return f"gpu-{uuid}" if kind in ("cuda", "rocm") else kind
 
 
-def encode(message: DataclassInstance) -> bytes:
+def encode(message: Any) -> bytes:
+    """One of these messages, or of those in `carriage`."""
     return json.dumps({"type": type(message).__name__, **asdict(message)}).encode() + b"\n"
 
 
