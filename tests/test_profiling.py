@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rigs import nsight
+from rigs import nsight, stand_in_drivers
 from rigs.kernels import kernel
 from rigs.lsp import PATIENCE, Client, wait_for
 from rigs.targets import Hang, gone, write_targets
@@ -149,10 +149,8 @@ def test_the_real_ncu_accepts_our_flags(tmp_path, options, of_kernel):
     assert "failed to connect" not in complaint("--cache-control=no-such-value")
 
 
-def test_ncu_with_no_driver_and_with_no_permission_is_explained(profile):
+def test_ncu_with_no_driver_is_explained(profile):
     assert "There is no NVIDIA driver here" in profile(tool="ncu")["error"]
-    said = remedies.explain("==PROF== Connected\n==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
-    assert "NVreg_RestrictProfilingToAdminUsers=0" in said and "rented" in said and "--tool nsys" in said
 
 
 def test_check_and_counters(profile):
@@ -225,3 +223,14 @@ def test_someone_elses_report_lands_on_its_source_only_where_the_line_still_read
     assert "speedup of 65%" in client.hover(file, definition - 1)
     client.edit(file, "\n\n" + text)
     wait_for(lambda: lines("UncoalescedGlobalAccess") == [definition + 2], 10)
+
+
+def test_on_a_gpu_whose_counters_are_forbidden_another_profiler_stands_in(cli, tmp_path):
+    refusal = "==ERROR== ERR_NVGPUCTRPERM - The user does not have permission to access NVIDIA GPU Performance Counters"
+    write(tmp_path, {"k.py": kernel("randn(8)", "return x + 1"), "bin/ncu": f"#!/bin/sh\necho '{refusal}'; exit 1\n"})
+    (tmp_path / "bin/ncu").chmod(0o700)
+    driver = stand_in_drivers.cuda_driver(tmp_path, [{"name": "A GPU", "compute_capability": "9.0"}])
+    env = {**os.environ, **driver, "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+    done = cli("profile", "run", "k.py", "--calls", "2", "--json", env=env)
+    assert (done.returncode, done.json["calls"]) == (0, 2) and done.json["tool"] != "ncu"
+    assert "NVreg_RestrictProfilingToAdminUsers=0" in done.json["notes"][0] and "rented" in done.json["notes"][0]

@@ -37,6 +37,7 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
   const openPicker = async (status) => {
     await editor.statusItem(status).click();
     await page.mouse.move(0, 0); // or its tooltip covers the messages
+    await page.locator(".quick-input-title", { hasText: "Where should kernels run?" }).waitFor();
   };
 
   await step("the status bar adds a host from the ssh config and shows its key", async () => {

@@ -29,6 +29,8 @@ export class TargetPicker {
   constructor(private readonly server: Server) {}
 
   async pick(): Promise<void> {
+    // Or the focus would return to the status bar, whose tooltip then covers the question about a host's key.
+    await vscode.commands.executeCommand("workbench.action.focusActiveEditorGroup");
     const listing = await this.server.execute<Listing>(TARGETS, { action: "list" });
     const chosen = [this.settings().get<string | string[]>("target") ?? []].flat();
     const targets = listing?.targets ?? [];

@@ -120,7 +120,7 @@ def _planned(target: Target) -> list[Step]:
     steps = [Step(CONNECTION, detail=f"{target.host}{port}" if target.host else "this machine")]
     around = [Step(launch.SETUP, detail=target.setup)] * bool(target.setup)
     around += [Step(launch.LAUNCHER, detail=shlex.join(target.launcher))] * bool(target.launcher)
-    steps += reversed(around) if launch.sets_up_inside(target) else around
+    steps += reversed(around) if launch.enters_another_machine(target.launcher) else around
     files = [Step(FILES, detail="its cache can be written")] * target.needs_files
     return [*steps, Step(launch.PYTHON, detail=target.python), *files, Step(TORCH), Step(DEVICES), Step(PROFILERS)]
 

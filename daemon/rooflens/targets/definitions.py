@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
 
 from rooflens.errors import CannotRun, explain_invalid
+from rooflens.targets.launch import enters_another_machine
 from rooflens.targets.target import HEARTBEAT_SECONDS, LOCAL, Target
 from rooflens.toml_files import read_toml
 
@@ -73,9 +74,11 @@ class Definitions:
                 "Add one with `rooflens targets add NAME --host HOST`."
             )
         found = self._checked(name, self._tables[name])
-        is_here = not (found.host or found.launcher)
-        python = found.python or (local_python if is_here and not found.setup else "python3")
-        fields = {**found.model_dump(), "python": os.path.expanduser(python) if is_here else python}
+        # A scheduler that is started here passes this environment on, and a container or another login does not.
+        is_like_here = not (found.host or found.setup or enters_another_machine(found.launcher))
+        fields = {**found.model_dump(), "python": found.python or (local_python if is_like_here else "python3")}
+        if not (found.host or found.launcher):
+            fields["python"] = os.path.expanduser(fields["python"])
         for key in ("identity_file", "known_hosts", "ssh_config"):
             fields[key] = fields[key] and str(self.path.parent / os.path.expanduser(fields[key]))
         return Target(name, **fields)

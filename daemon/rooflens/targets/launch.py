@@ -22,14 +22,14 @@ _SECONDS_TO_LEAVE = 2
 def command(target: Target) -> list[str]:
     if not (target.is_remote or target.setup):
         return bootstrap.command(target.python)
-    if target.launcher and not sets_up_inside(target):
+    if target.launcher and not enters_another_machine(target.launcher):
         return _shell(_launched(target.launcher, _shell(_python(target))), target.setup)
     inner = _shell(_python(target), target.setup)
     return _shell(_launched(target.launcher, inner)) if target.launcher else inner
 
 
-def sets_up_inside(target: Target) -> bool:
-    return not _ENTERING.isdisjoint(map(os.path.basename, target.launcher))
+def enters_another_machine(launcher: Sequence[str]) -> bool:
+    return not _ENTERING.isdisjoint(map(os.path.basename, launcher))
 
 
 def _python(target: Target) -> str:

@@ -497,7 +497,7 @@ class Toolbox:
 @dataclass
 class Captured:
     device: DeviceInfo
-    calls: int
+    calls: int | None  # None where more than these calls was recorded
     notes: list[str]
 
 

@@ -28,9 +28,8 @@ _MEANINGS = [
         "LibraryNotLoaded|not supported on (this|the) (device|GPU)|Profiling is not supported",
         "This version of the profiler, this driver or this sandbox cannot read the GPU's counters. Use `--tool nsys`.",
     ),
-    ("No kernels were profiled", "No GPU kernel ran while it was recording, or none matched the pattern."),
     (
-        "(?i)importer|qdstrm",
+        r"Importer error|importer binary|\.qdstrm",
         "This nsys can record, but lacks the part that makes a report. Install the whole of Nsight Systems.",
     ),
     (
@@ -38,6 +37,7 @@ _MEANINGS = [
         "These counters do not fit into one pass. Ask for fewer at a time.",
     ),
 ]
+_NOTHING_RAN = ("No kernels were profiled", "No GPU kernel ran while it was recording, or none matched the pattern.")
 _COMPLAINT = re.compile("(?i)error|warning|fail|invalid|illegal|unknown|unrecogni|not found|no such")
 
 
@@ -54,7 +54,7 @@ def is_the_tools_fault(log: str) -> bool:
 def explain(log: str) -> str:
     """The tool's own words, and what to do about them where that is known."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
-    for pattern, meaning in _MEANINGS:
+    for pattern, meaning in (*_MEANINGS, _NOTHING_RAN):
         if line := next((line for line in lines if re.search(pattern, line)), None):
             return f"{meaning} It said: {line[:200]}"
     telling = [line for line in lines if _COMPLAINT.search(line)][-2:] or lines[-2:]

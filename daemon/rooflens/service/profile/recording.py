@@ -35,7 +35,7 @@ class Recording(Analysis):
     tool: str | None = None
     subject: str | None = None  # the kernel's name, or the command
     params: dict[str, Scalar] = field(default_factory=dict)
-    calls: int | None = None
+    calls: int | None = None  # unknown where the warm-up could not be left out
     report: str | None = None
     returncode: int | None = None
     message: str | None = None  # why the kernel or the command failed
@@ -74,7 +74,8 @@ class Recorder:
         shelf = Shelf(Path(self._source.root), cwd, request.output_dir, request.output)
         machine = await look_at(self._runner)
         suited = [tool for tool in machine.suited(not self._command) if tool in possible] or possible
-        *better, last = list(filter(machine.has, suited)) or suited[:1]
+        installed = list(filter(machine.has, suited)) or suited[:1]
+        *better, last = installed[:1] if self._command else installed  # a command is not run a second time unasked
         machine.require(last)
         if not machine.has(suited[0]):
             answer.notes.append(f"{suited[0]} would tell more, and is not installed: see `rooflens profile check`.")
@@ -102,11 +103,11 @@ class Recorder:
                 transcript = await self._runner.run(job, timeout, folder / "again")
             fetched = folder / ("again" if restart else "first")
             if ran := self._outcome(transcript, timeout, (fetched / protocol.REPORT).is_dir()):
-                subject = Path(next((w for w in self._command if w.endswith(".py")), [*self._command, ""][0])).stem
-                kept = shelf.keep(fetched / protocol.REPORT, subject or answer.subject or "", tool == "rocprofv3")
+                kept = shelf.keep(fetched / protocol.REPORT, self._report_name, tool == "rocprofv3")
                 answer.report = str(kept[0])
                 answer.notes += [f"{len(kept)} reports were written, and this is the largest."] * (len(kept) > 1)
                 fill(answer, await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran))
+                answer.calls = None if tool == "rocprofv3" and request.counters else answer.calls
                 answer.notes += [*line.notes, *transcript.notes]
                 answer.ranges = [each for each in answer.ranges if each.name != protocol.CAPTURE_RANGE]
         for advice in (each for kernel in answer.kernels for each in kernel.advice):
@@ -125,31 +126,31 @@ class Recorder:
             answer.subject, answer.params = loaded.cases[0].name, loaded.cases[0].params
         if failed and failed.setup:
             raise CannotRun(failed.message)
-        if ran and not has_report and remedies.is_the_tools_fault(ran.log):
-            raise _NoReport(f"{tool} wrote no report. {remedies.explain(ran.log)}")
-        if failed or ran is None or (loaded and not captured):
+        is_the_tools_fault = ran and not has_report and remedies.is_the_tools_fault(ran.log)
+        if not is_the_tools_fault and (failed or ran is None or (loaded and not captured)):
             ending = endings.explain(transcript, timeout)
-            crashed = (
-                f"It crashed under {tool}, with status {ran.returncode}. {remedies.explain(ran.log)}" if ran else ""
-            )
-            answer.message = answer.error = ending.message if failed or not ran else crashed
+            if ran and not failed:
+                ending.message = f"It crashed under {tool}, with status {ran.returncode}. {remedies.explain(ran.log)}"
+            answer.message = answer.error = ending.message
             answer.frames = ending.frames
             return None
-        if self._command:
-            answer.returncode = ran.returncode
-            if ran.returncode and not self._request.duration:
-                answer.message = f"The command exited with status {ran.returncode}. {remedies.explain(ran.log)}"
+        assert ran
         if not has_report:
-            unused = "It sees only a Python program that imports torch and ends normally." if tool == "torch" else ""
-            failure = f"{tool} wrote no report. {unused or remedies.explain(ran.log)}"
-            # A command that has run is not run a second time unasked.
-            raise (CannotRun if self._command else _NoReport)(
-                f"{failure} {answer.message or ''}".strip() if unused else failure
-            )
+            unseen = "It sees only a Python program that imports torch and ends normally. " * (tool == "torch")
+            raise _NoReport(f"{tool} wrote no report. {unseen}{remedies.explain(ran.log)}")
         if captured:
             answer.calls, on_gpu = captured.calls, captured.device.kind != "cpu"
             answer.notes += captured.notes + [_WARM if on_gpu else _SLOWED] * (tool != "ncu")
+        else:
+            answer.returncode = ran.returncode
+            if ran.returncode and not self._request.duration:
+                answer.message = f"The command exited with status {ran.returncode}. {remedies.explain(ran.log)}"
         return ran
+
+    @property
+    def _report_name(self) -> str:
+        scripts = [word for word in self._command if word.endswith(".py")]
+        return Path([*scripts, *self._command][0]).stem if self._command else self._answer.subject or ""
 
 
 def _read(tool: Tool, report: Path, exported: Path, ran: protocol.ToolRan) -> Profile:

@@ -79,5 +79,5 @@ def _run(request: Profile, scratch: str, emit: Emit) -> None:
             with window.call(loaded.point.describe().name):
                 timer.call()
                 device.synchronize()
-    emit(Captured(device.describe(), calls, notes))
+    emit(Captured(device.describe(), None if window.notes else calls, notes))
     emit(Stage("writing the report"))

@@ -24,7 +24,7 @@ _ROCTX = "librocprofiler-sdk-roctx.so"
 class Window:
     """Made before anything runs on the device."""
 
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # on why it records more than it is asked to
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
