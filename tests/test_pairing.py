@@ -209,3 +209,11 @@ def test_a_snapshot_leaves_out_secrets_and_what_the_job_wrote(bench, tmp_path):
     setup = "open('log.txt', 'w').close()\nfor name in ('.env', 'kept.txt', 'log.txt', '.cache/c.txt'): open(name)"
     bench(spinning(200, setup=setup))
     assert bench.sources.keys() == {str(tmp_path / "k.py"), str(tmp_path / "kept.txt")}
+
+
+def test_a_version_that_is_slow_only_in_turns_gives_no_verdict(bench, tmp_path):
+    disturbed = f"4000 if os.path.exists({str(tmp_path / 'busy')!r}) else 200"
+    bench(spinning(disturbed))
+    (tmp_path / "busy").touch()
+    found = bench(spinning(200)).comparison
+    assert (found.verdict, found.promoted) == ("inconclusive", False) and "when it is quiet" in found.message

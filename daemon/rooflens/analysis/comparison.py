@@ -18,6 +18,7 @@ LARGEST_BIAS = 0.3  # that the placing of memory or of a process is taken to cau
 CPU_DRIFT = 0.3
 GPU_DRIFT = 0.1
 UNSTEADY_DRIFT = 2.0
+LARGEST_DISTORTION = 5.0
 
 
 @dataclass
@@ -46,6 +47,13 @@ def difference(ours: str, theirs: str) -> str:
     if mine[0] != other[0]:
         return f"ran on other hardware ({other[0]})"
     return f"ran with a {other[1]}" if mine[1] != other[1] else "had other inputs"
+
+
+def is_distorted(found: Comparison, new: Result, old: Result) -> bool:
+    """Taking turns cancels what slows both versions alike. A thread pool that loses a core slows only its own."""
+    times = (found.median_us, new.median_us), (found.baseline_median_us, old.median_us)
+    less, more = sorted(max(in_turns / alone, 1.0) if in_turns and alone else 1.0 for in_turns, alone in times)
+    return found.verdict in ("slower", "faster") and more > LARGEST_DISTORTION * less
 
 
 def figures(result: Result) -> Figures:

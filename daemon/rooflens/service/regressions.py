@@ -30,6 +30,11 @@ RunPair = Callable[[Pair], Awaitable[Transcript]]
 # Checks and times an earlier version at a run's point. Raises CannotPair if it defines no such point.
 BenchPast = Callable[[Bench, Run], Awaitable[Run]]
 
+_DISTORTED = (
+    "In turns, one version ran several times slower than it did alone, and the other did not. "
+    "Other work on the machine does that to threaded code. Measure again when it is quiet."
+)
+
 
 class CannotPair(Exception):
     """The message says why."""
@@ -178,6 +183,8 @@ class Comparer:
                 raise CannotPair(endings.explain(transcript, self._options.timeout).message)
             else:  # they may clash over something that nothing foresaw, such as a library's registry
                 job = replace(job, apart=True)
+        if comparison.is_distorted(found, run.result, old.result):
+            return replace(found, verdict="inconclusive", message=_DISTORTED)
         first = sessions[0]
         if found.verdict in ("slower", "faster") and first.old_activity and first.new_activity:
             found.changes = changes(first.old_activity, first.new_activity)
