@@ -138,20 +138,19 @@ class _Visit:
 
     async def run(self) -> None:
         seconds, task = self._runner.options.timeout, asyncio.create_task(self._examine())
+        cut_short = None
         try:
             await within(seconds, task)
         except asyncio.TimeoutError:
-            late = f"No answer within {seconds:g} s ({self._stage}). Check the target, or give a longer --timeout."
+            cut_short = f"No answer within {seconds:g} s ({self._stage}). Check the target, or give a longer --timeout."
         except CannotRun as error:
-            late = str(error)
-        else:
-            late = None
+            cut_short = str(error)
         finally:
             task.cancel()
             await asyncio.wait([task])
             await self._runner.pool.close()
-        if late:
-            self.findings.append(Finding("answer", "warning" if self.can_run else "failed", remedy=late))
+        if cut_short:
+            self.findings.append(Finding("answer", "warning" if self.can_run else "failed", remedy=cut_short))
 
     def _listen(self, event: protocol.Event) -> None:
         if isinstance(event, protocol.Stage):
