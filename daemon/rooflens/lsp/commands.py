@@ -33,6 +33,7 @@ class _Job:
     kernel: Kernel | None
     report: Report = field(default_factory=Report)
     task: asyncio.Task[None] | None = None
+    headlines: list[str] = field(default_factory=list)  # once it has finished
 
     def covers(self) -> set[str]:
         return {kernel.id for kernel in ([self.kernel] if self.kernel else self.document.outline.kernels)}
@@ -54,7 +55,8 @@ class Commands:
         return bool(self._jobs) or self._errands.is_busy()
 
     def running(self, path: Path) -> set[str]:
-        return {name for job in self._jobs if job.document.path == path for name in job.covers()}
+        benchmarked = {name for job in self._jobs if job.document.path == path for name in job.covers()}
+        return benchmarked | self._errands.running(path)
 
     async def bench(self, raw: tuple[Any, ...]) -> dict[str, Any]:
         try:
@@ -62,7 +64,7 @@ class Commands:
             document = document_of(self._board, arguments)
             kernel = kernel_of(document, arguments)
         except CannotRun as error:
-            self._editor.tell(str(error), types.MessageType.Error)
+            self._errands.complain(str(error))
             return Report(error=str(error)).to_json()
         return (await self.run(document, kernel, arguments, self._board.buffers())).to_json()
 
@@ -77,15 +79,21 @@ class Commands:
             await job.task
         except asyncio.CancelledError:
             job.report.cancelled = True
+            self._errands.confirm_cancelled()
         except CannotRun as error:
             job.report.error = str(error)
-            self._editor.tell(str(error), types.MessageType.Error)
+            self._errands.complain(str(error))
         finally:
             self._jobs = [other for other in self._jobs if other is not job]
             self._changed(document)
-        for warning in job.report.warnings:
-            if warning not in self._warned:  # the same store or file would be complained of at every click
-                self._warned.add(warning)
+        # The same store or file would be complained of at every click.
+        warnings = [warning for warning in dict.fromkeys(job.report.warnings) if warning not in self._warned]
+        self._warned.update(warnings)
+        if job.headlines and not self._editor.has_lenses:
+            kind = types.MessageType.Warning if warnings else types.MessageType.Info
+            self._editor.tell(" | ".join([*job.headlines, *warnings]), kind)
+        else:
+            for warning in warnings:
                 self._editor.tell(warning, types.MessageType.Warning)
         return job.report
 
@@ -101,7 +109,7 @@ class Commands:
             and (arguments.kernel is None or arguments.kernel in job.covers())
         ]
         cancelled = sum(bool(job.task and job.task.cancel()) for job in chosen)
-        cancelled += self._errands.cancel(arguments.uri) if arguments.kernel is None else 0
+        cancelled += self._errands.cancel(arguments.uri, arguments.kernel)
         return {"schema": SCHEMA, "cancelled": cancelled, "error": None}
 
     async def check_options(self, uri: str, path: Path) -> None:
@@ -128,9 +136,7 @@ class Commands:
             raise CannotRun(
                 f"No kernel ran. {job.report.skipped[0].message}" if job.report.skipped else "No kernel ran."
             )
-        if not editor.can("text_document.code_lens"):  # a message is then the only prompt way to show it
-            for entry in recorder.entries:
-                editor.tell(f"{entry.results[0].name}: {headline(entry.results)}")
+        job.headlines = [f"{entry.results[0].name}: {headline(entry.results)}" for entry in recorder.entries]
 
 
 class _Recorder:

@@ -1,4 +1,4 @@
-"""What the server asks of the editor, each only where the editor says that it can."""
+"""What the server asks of the editor, and what it does instead where the editor cannot."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from rooflens.waiting import within
 
 STATUS = "rooflens/status"
 ANSWER_SECONDS = 10.0
+UNPROMISED_SECONDS = 2.0
 CONSENT_SECONDS = 300.0  # other jobs for that host wait meanwhile
 TRUST = "Trust this host"
 
@@ -49,6 +50,11 @@ class Editor:
         for name in capability.split("."):
             found = getattr(found, name, None)
         return bool(found)
+
+    @property
+    def has_lenses(self) -> bool:
+        """Without them a message is the only prompt way to show how a run ended, and each replaces the last."""
+        return self.can("text_document.code_lens")
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -122,9 +128,11 @@ class Editor:
         return await self.choose(host.question, [TRUST, "Cancel"], CONSENT_SECONDS) == TRUST
 
     async def show_file(self, path: Path, summary: str = "") -> None:
-        if self.can("window.show_document.support"):
-            await self._ask(self._server.window_show_document_async(types.ShowDocumentParams(path.as_uri())))
-        else:
+        """Asked of every editor: Helix opens files without saying that it can, and would cut a message's path off."""
+        is_promised = self.can("window.show_document.support")
+        request = self._server.window_show_document_async(types.ShowDocumentParams(path.as_uri()))
+        shown = await self._ask(request, ANSWER_SECONDS if is_promised else UNPROMISED_SECONDS)
+        if not is_promised and not (shown and shown.success):
             self.tell(f"{summary}. See {path}" if summary else f"See {path}")
 
     def log(self, message: str) -> None:
