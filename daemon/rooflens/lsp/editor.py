@@ -112,6 +112,13 @@ class Editor:
                 params = types.PublishDiagnosticsParams(uri, diagnostics.get(uri, []))
                 self._server.text_document_publish_diagnostics(params)
         self._published = diagnostics
+        self._drop_finished_handlers()  # here, since this follows every edit and every run
+
+    def _drop_finished_handlers(self) -> None:
+        """pygls keeps a future for each notification and each command, with its answer, for good."""
+        futures = self._server.protocol._request_futures
+        for key in [key for key, future in futures.items() if future.done()]:
+            del futures[key]
 
     def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         self._server.window_show_message(types.ShowMessageParams(kind, text.label(message)))
