@@ -22,6 +22,8 @@ test-python: $(VENV)
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
 	scripts/install-servers.sh
 	scripts/install-nsight.sh
+	scripts/install-pythons.sh
+	scripts/install-terminal-editors.sh
 	$(BIN)/pytest -q --ignore tests/gpu -n 2 --dist loadfile
 
 test-editor: $(VENV) vsix editor
@@ -35,7 +37,7 @@ editor:
 	scripts/install-editor.sh
 
 benchmarks: $(VENV)
-	missed=0; for each in run regressions targets profiles; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
+	missed=0; for each in run regressions targets profiles soak; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 screenshot: $(VENV) vsix editor
 	$(NPM) run screenshot

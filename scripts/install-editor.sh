@@ -2,13 +2,10 @@
 # Installs what the editor tests drive: VS Code (code-server) under .tools, and Chromium.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/conda-forge.sh
 
 if [ ! -f .tools/code-server/share/code-server/out/node/entry.js ]; then
-  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
-    echo "The editor tests install code-server from conda-forge. Put micromamba, mamba or conda on PATH." >&2
-    exit 1
-  }
-  "$conda" create --quiet --yes --prefix "$PWD/.tools/code-server" --override-channels --channel conda-forge code-server=4.114.0
+  from_conda_forge code-server code-server=4.114.0
 fi
 
 if [ -z "${CHROMIUM:-}" ] && ! { command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null; then

@@ -20,8 +20,9 @@ from rooflens.analysis import dispatch, results
 from rooflens.analysis.occupancy import Occupancy
 from rooflens.lsp.editor import STATUS
 from rooflens.lsp.server import create_server
-from rooflens.profilers.kernels import Kernel
-from rooflens.service import hardware, measuring, profile, trace
+from rooflens.profilers.kernels import Advice, Kernel
+from rooflens.service import hardware, measuring, targets, trace
+from rooflens.service.profile.recording import Recording
 from rooflens.service.project import Options
 from rooflens.service.runner import Runner
 from rooflens.targets import bootstrap
@@ -163,16 +164,29 @@ def test_the_decorator_returns_its_function_and_imports_nothing():
 
 
 def test_the_reference_names_everything_public():
-    reference = (CHECKOUT / "docs/reference.md").read_text()
+    reference = "".join(
+        (CHECKOUT / f"docs/{page}.md").read_text()
+        for page in ("reference", "profiling", "reading-profiles", "results", "doctor")
+    )
     manifest = json.loads((CHECKOUT / "vscode-extension/package.json").read_text())
     records = [results.Report, results.Result, results.Roof, results.Conditions, results.Baseline, results.Comparison]
-    records += [trace.Traces, dispatch.TracedKernel, dispatch.Rates, dispatch.Step, profile.Analysis, Kernel, Resources]
+    records += [
+        trace.Traces,
+        dispatch.TracedKernel,
+        dispatch.Rates,
+        dispatch.Step,
+        Recording,
+        Kernel,
+        Advice,
+        Resources,
+    ]
     records += [hardware.Device, hardware.Card, hardware.Peak, measuring.Bandwidth, measuring.Matmul, Occupancy]
+    records += [targets.Listing, targets.Listed, targets.Check, targets.Step]
     public = [
         STATUS,
         *create_server().protocol.fm.commands,
         *manifest["contributes"]["configuration"]["properties"],
-        *(field.name for record in records for field in fields(record)),
+        *(field.name for record in records for field in fields(record) if field.name[0] != "_"),
     ]
     assert [name for name in public if f"`{name}`" not in reference] == []
     assert manifest["version"] == rooflens.__version__

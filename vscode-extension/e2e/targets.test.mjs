@@ -28,7 +28,7 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
     },
     machine: { "rooflens.python": python },
     homeFiles: { ".ssh/config": sshd.config },
-    environment: { PATH: `${process.env.PATH}:${nsight}/bin` },
+    environment: { CUDA_HOME: nsight },
   });
   t.after(editor.close);
   const { page } = editor;
@@ -88,8 +88,7 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
     await page.keyboard.press("Control+G");
     await page.keyboard.type("55\n");
     await entry("theirs.ncu-rep").click({ button: "right" });
-    await page.getByRole("menuitem", { name: "Analyze profile" }).hover();
-    await page.keyboard.press("Enter");
+    await page.getByRole("menuitem", { name: "Analyze profile" }).click({ delay: 300 }); // a menu ignores its first moments
     await editor.lens(/89\.9\sµs\s×\s1\slaunch/).waitFor();
     await editor.palette("Focus Problems");
     assert.match(await page.locator(".markers-panel .monaco-list-row", { hasText: "UncoalescedGlobalAccess " }).innerText(), /Ln 55,/);

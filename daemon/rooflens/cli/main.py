@@ -233,7 +233,10 @@ def _failure(message: str) -> dict[str, object]:
     from rooflens.analysis.results import Report
     from rooflens.service.trace import Traces
 
-    kinds = {**dict.fromkeys(("hardware", "compile", "profile", "targets"), Answer), "trace": Traces}
+    kinds = {
+        **dict.fromkeys(("hardware", "compile", "profile", "targets", "doctor", "report"), Answer),
+        "trace": Traces,
+    }
     return kinds.get(sys.argv[1], Report)(error=message).to_json()
 
 

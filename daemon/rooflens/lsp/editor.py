@@ -123,16 +123,23 @@ class Editor:
     def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         self._server.window_show_message(types.ShowMessageParams(kind, text.label(message)))
 
-    async def choose(self, question: str, answers: list[str], seconds: float | None = None) -> str | None:
+    async def choose(
+        self,
+        question: str,
+        answers: list[str],
+        seconds: float | None = None,
+        kind: types.MessageType = types.MessageType.Info,
+    ) -> str | None:
         if not self.can("window.show_message"):
             return None
         items = list(map(types.MessageActionItem, answers))
-        request = types.ShowMessageRequestParams(types.MessageType.Info, text.label(question), items)
+        request = types.ShowMessageRequestParams(kind, text.label(question), items)
         chosen = await self._ask(self._server.window_show_message_request_async(request), seconds)
         return chosen.title if chosen else None
 
     async def trusts(self, host: UnknownHost) -> bool:
-        return await self.choose(host.question, [TRUST, "Cancel"], CONSENT_SECONDS) == TRUST
+        """As an error, since VS Code hides any other message after a few seconds."""
+        return await self.choose(host.question, [TRUST, "Cancel"], CONSENT_SECONDS, types.MessageType.Error) == TRUST
 
     async def show_file(self, path: Path, summary: str = "") -> None:
         """Asked of every editor: Helix opens files without saying that it can, and would cut a message's path off."""

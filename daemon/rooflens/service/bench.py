@@ -225,9 +225,9 @@ class _FileRun:
         kernel = self._identify(result)
         result.target = self._options.target.name
         result.notes += transcript.notes
-        self._report.results.append(result)
         cases = [case for case in self._cases if self._identify(case) == kernel]
         await self._keeper.add(result, kernel, cases, self._job, transcript)
+        self._report.results.append(result)  # only now: with its comparison cut short, it would pass for not slower
         self._observer.result(result)
         if kernel not in map(self._identify, self._cases[self._job.index + 1 :]):
             self._observer.kernel(await self._keeper.store(kernel), self._options)
