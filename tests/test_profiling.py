@@ -18,6 +18,7 @@ from rooflens.errors import CannotRun
 from rooflens.profilers.commands import counters, remedies
 from rooflens.profilers.commands.lines import command_line
 from rooflens.profilers.commands.request import Request
+from rooflens.worker.machine import showing_only
 from rooflens.worker.protocol import REPORT_MARK
 
 SHARED = Path(__file__).parents[2] / "shared/profiles"
@@ -112,6 +113,8 @@ def test_a_command_on_a_target_brings_its_source_and_keeps_its_words(client, pro
 def test_a_duration_ends_a_command_and_a_cancel_leaves_nothing_running(client, profile, tmp_path):
     answer = profile(command=["sleep", "600"], duration=1)
     assert (answer["tool"], answer["error"], answer["message"]) == ("nsys", None, None) and answer["report"]
+    answer = profile(command=["sh", "-c", "exit 7"], duration=20)
+    assert "exited with status 7" in answer["message"]
     hang = Hang(tmp_path)
     write(tmp_path, {"k.py": hang.text})
     running = client.execute("rooflens.profile", {"uri": (tmp_path / "k.py").as_uri(), "tool": "nsys"})
@@ -234,3 +237,11 @@ def test_on_a_gpu_whose_counters_are_forbidden_another_profiler_stands_in(cli, t
     done = cli("profile", "run", "k.py", "--calls", "2", "--json", env=env)
     assert (done.returncode, done.json["calls"]) == (0, 2) and done.json["tool"] != "ncu"
     assert "NVreg_RestrictProfilingToAdminUsers=0" in done.json["notes"][0] and "rented" in done.json["notes"][0]
+
+
+def test_a_command_sees_only_the_chosen_device(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a, 5")
+    assert [showing_only(each) for each in (None, "cpu", "cuda:1")] == [
+        {},
+        *({"CUDA_VISIBLE_DEVICES": v} for v in ("", "5")),
+    ]

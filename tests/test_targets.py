@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rigs.kernels import kernel
-from rigs.targets import write_targets
+from rigs.targets import HERE, write_targets
 from rigs.versions import spinning, write
 from rooflens.errors import CannotRun
 from rooflens.service.project import Choices, resolve_options
@@ -70,6 +70,22 @@ def test_a_project_may_name_a_target_and_cannot_define_one(home, tmp_path):
     (options,) = resolve_options(tmp_path / "k.py", "/the/editors/python")
     assert options.target == Target("box", "python3", "gpu")
     assert resolve_options(tmp_path / "k.py", None, Choices(target="local"))[0].target.name == "local"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "python", "shares_this_machine"),
+    [
+        ("srun -p gpu --gres=gpu:1", "/here/python", False),
+        ("srun --gres=gpu:1 apptainer exec a.sif", "python3", False),
+        ("srun --container-image=torch", "python3", False),
+        ("conda run -n torch", "python3", False),
+        ("sudo docker exec -i dev", "python3", True),
+    ],
+)
+def test_what_a_launcher_implies(tmp_path, launcher, python, shares_this_machine):
+    write(tmp_path, {"targets.toml": f"[box]\nlauncher = '{launcher}'"})
+    target = Definitions(tmp_path / "targets.toml").target("box", "/here/python")
+    assert (target.python, target.machine == HERE.machine) == (python, shares_this_machine)
 
 
 @settings(max_examples=25)

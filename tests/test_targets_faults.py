@@ -259,6 +259,10 @@ def test_a_key_with_a_passphrase_comes_from_the_agent(sshd, box, remote_python, 
         (config := tmp_path / "config").write_text(stanza)
         assert reaches(Target("box", remote_python, "box", ssh_config=str(config)))
         assert reaches(box(identity_file=str(key)))
+        lenient = sshd.stanza("box", "IdentityAgent SSH_AUTH_SOCK", "CertificateFile /none", "HostKeyAlias pod")
+        (known := tmp_path / "known").write_text(f"pod {sshd.public}\n")
+        config.write_text(lenient.replace(str(sshd.key), f"{key}.pub").replace(str(sshd.known_hosts), str(known)))
+        assert reaches(Target("box", remote_python, "box", ssh_config=str(config)))
     finally:
         stop(agent)
     assert "ssh-add" in failed_step(box(identity_file=str(key)))

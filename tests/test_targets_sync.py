@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import shlex
 import stat
 import time
 from pathlib import Path
@@ -12,12 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rigs.kernels import kernel
-from rigs.targets import Relay
+from rigs.targets import Relay, bare_python
 from rigs.versions import write
 from rooflens.errors import CannotRun
 from rooflens.targets.artifacts import Artifacts
 from rooflens.targets.sync import references
 from rooflens.targets.sync.cargo import pack
+from rooflens.targets.target import Sending
 from rooflens.worker import carriage, protocol
 from rooflens.worker.depot import blobs, tree
 
@@ -36,7 +38,7 @@ def sent(folder, files, path="k.py", include=(), buffers=None, **job):
     write(folder, {**UNSENT, **files})
     unsaved = {str(folder / name): text for name, text in (buffers or {}).items()}
     shipment = pack(
-        protocol.Bench(str(folder / path), str(folder), str(folder), unsaved, **job), include, "box"
+        protocol.Bench(str(folder / path), str(folder), str(folder), unsaved, **job), Sending(include), "box"
     ).shipment
     return {os.path.relpath(each, folder) for each in shipment.files}
 
@@ -48,6 +50,8 @@ def sent(folder, files, path="k.py", include=(), buffers=None, **job):
         {"k.py": "from p import (\n  a,  # one, (two)\n  b as c,\n)", "p/__init__.py": "", "p/a.py": "", "p/b.py": ""},
         {"k.py": "x = 1; import a\ntry: import b\nexcept: from c import \\\n d", "a.py": "", "b.py": "", "c/d.py": ""},
         {"k.py": "from p.q import m", "p/q/m.py": "from .. import n\nfrom .o import f", "p/n.py": "", "p/q/o.py": ""},
+        {"k.py": "from p import (\n a,  # don't\n b)", "p/a.py": "", "p/b.py": ""},
+        {"k.py": "import mylib.ops", "python/mylib/__init__.py": "", "python/mylib/ops.py": ""},
         {"k.py": "from p import *", "p/__init__.py": "__all__ = ['a']", "p/a.py": ""},
         {"k.py": "import pkg.ops", "src/pkg/__init__.py": "", "src/pkg/ops.py": ""},
         {"k.py": "sys.path.insert(0, here / 'lib')\nimport deep", "x/lib/deep.py": "import more", "x/lib/more.py": ""},
@@ -82,17 +86,60 @@ def test_naming_or_linking_to_a_secret_does_not_send_it(tmp_path):
     secrets = {"configs/.env": "", "configs/tls.pem": "", "configs/credentials.json": "", "configs/hf_token.txt": ""}
     kept = {"configs/a.json": "", "configs/tokenizer.json": ""}
     assert sent(root, {**files, **secrets, **kept}, include=("configs", "*.json", "id_*")) == {*files, *kept}
+    write(root, {"secrets.h": "", ".old.cu": "", "deploy/secrets_config.py": ""})
+    assert sent(root, {**files, "k.py": "f'{name}_config.py'"}) == files.keys()
     assert ".env" in sent(root, files, include=(".env",))  # only its very name does
     for pattern in ("../outside/*", str(tmp_path / "outside/x.json")):
         with pytest.raises(CannotRun, match="leaves the project"):
             sent(root, files, include=(pattern,))
 
 
+def test_an_editable_install_leads_into_the_project_and_a_vendored_copy_does_not(tmp_path):
+    python = bare_python(tmp_path / "venv", torch=False)
+    (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
+    write(packages, {"mine.pth": f"{tmp_path}/p/lib", "theirs/__init__.py": ""})
+    write(root := tmp_path / "p", {"k.py": "import mine, theirs", "lib/mine.py": "", "vendor/theirs/__init__.py": ""})
+    shipment = pack(protocol.Bench(f"{root}/k.py", str(root), str(root), {}), Sending((), python), "box").shipment
+    assert shipment.files.keys() == {f"{root}/k.py", f"{root}/lib/mine.py"} and f'{root}/lib"]' in shipment.job
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "include"),
+    [
+        ("import _fast", "_fast.cpython-311-x86_64-linux-gnu.so", ()),
+        ("here / 'configs' / 'tuned.json'", "configs/tuned.json", ()),
+        ("f'E={E},N={N}.json'", "configs/E=8,N=64.json", ()),
+        ("", "configs/credentials.json", ("configs",)),
+    ],
+)
+def test_a_file_that_the_code_may_miss_gets_a_note(tmp_path, text, name, include):
+    write(tmp_path, {"k.py": text, name: ""})
+    job = protocol.Bench(f"{tmp_path}/k.py", str(tmp_path), str(tmp_path), {})
+    (note,) = pack(job, Sending(include), "box").notes
+    assert name in note and "not sent" in note and pack(job, Sending((*include, name)), "box").notes == []
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("python -m pytest t/test_a.py::test_b", {"t/test_a.py": "", "t/conftest.py": "", "conftest.py": ""}),
+        ("bash -c 'A=1 python a.py --data data/train.bin'", {"a.py": "import b", "b.py": ""}),
+        ("sh run.sh", {"run.sh": "python tools/a.py", "tools/a.py": ""}),
+        ("python -m pkg", {"pkg/__main__.py": ""}),
+        ("python -c 'import a'", {"a.py": ""}),
+    ],
+)
+def test_a_command_brings_the_source_that_it_names(tmp_path, command, files):
+    write(tmp_path, {**UNSENT, **files})
+    job = protocol.Profile("torch", [], [], protocol.Bench("", str(tmp_path), str(tmp_path), {}), shlex.split(command))
+    assert {os.path.relpath(each, tmp_path) for each in pack(job, Sending(), "box").shipment.files} == files.keys()
+
+
 def test_an_earlier_version_brings_only_what_it_uses(tmp_path):
     write(tmp_path, {"k.py": "import new", "new.py": "", "same.py": "same"})
     texts = {"k.py": "import old, same", "old.py": "old", ".env": "OLD_TOKEN=1", "unrelated.py": "unrelated"}
     buffers = {str(tmp_path / name): text for name, text in texts.items()}
-    cargo = pack(protocol.Bench(f"{tmp_path}/k.py", str(tmp_path), str(tmp_path), buffers, past=True), (), "box")
+    cargo = pack(protocol.Bench(f"{tmp_path}/k.py", str(tmp_path), str(tmp_path), buffers, past=True), Sending(), "box")
     digests = [*cargo.shipment.texts, *cargo.shipment.files.values()]
     assert set(map(cargo.text, digests)) == {"import old, same", "old", "same"} and "TOKEN" not in cargo.shipment.job
 

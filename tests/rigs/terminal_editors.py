@@ -27,7 +27,7 @@ def program(name):
 
 def follow_the_manual(home, heading):
     """Appends each snippet under that heading to the file that the line above it names."""
-    section = (CHECKOUT / "docs/editors.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    section = (CHECKOUT / "docs/editors.md").read_text().split(f"\n### {heading}\n")[1].split("\n### ")[0]
     for name, text in _SNIPPET.findall(section):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         with open(home / name, "a") as file:

@@ -46,7 +46,8 @@ def lens(found: Analysis, stale: bool) -> str:
 
 
 def top_kernels(found: Analysis, report: str, stale: bool) -> str:
-    how = f" by {found.tool}, of {text.count(found.calls or 1, 'call')}" if isinstance(found, Recording) else ""
+    how = f" by {found.tool}" if isinstance(found, Recording) else ""
+    how += f", of {text.count(found.calls, 'call')}" if isinstance(found, Recording) and found.calls else ""
     if found.kernels:
         table = _table(found.kernels)
     else:

@@ -6,7 +6,7 @@ import difflib
 import os
 import re
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.store.database import settings_path
 from rooflens.targets.head_start import default_python
-from rooflens.targets.target import LOCAL, Target
+from rooflens.targets.target import LOCAL, Sending, Target
 
 if TYPE_CHECKING:
     from rooflens.targets.definitions import Definitions
@@ -73,7 +73,7 @@ class Options:
     threshold: float = DEFAULT_THRESHOLD_PCT
     arch: str | None = None
     nvcc_flags: tuple[str, ...] = ()
-    include: tuple[str, ...] = ()
+    sending: Sending = field(default_factory=Sending)
 
     @property
     def place(self) -> Place:
@@ -94,7 +94,7 @@ def resolve_options(path: Path, python: str | None, *choices: Choices) -> list[O
         next((choice.threshold for choice in ranked if choice.threshold), DEFAULT_THRESHOLD_PCT),
         next((choice.arch for choice in ranked if choice.arch), None),
         next((tuple(choice.nvcc_flags) for choice in ranked if choice.nvcc_flags), ()),
-        tuple(pattern for choice in ranked for pattern in choice.include or ()),
+        Sending(tuple(pattern for choice in ranked for pattern in choice.include or ()), here),
     )
     return [shared if name == LOCAL else replace(shared, target=definitions().target(name, here)) for name in names]
 

@@ -29,7 +29,7 @@ class Runner:
 
     async def run(self, job: protocol.Job, timeout: float, into: Path | None = None) -> Transcript:
         """`into` is a folder for the files that the job sends back."""
-        order = Order(job, timeout, self.listen, self.options.include, into)
+        order = Order(job, timeout, self.listen, self.options.sending, into)
         return await self.pool.run(self.options.target, order, self.may_ask)
 
     async def ask(self, job: protocol.Job, kind: type[_Answer]) -> _Answer:

@@ -18,7 +18,7 @@ from rooflens.errors import CannotRun
 from rooflens.targets.artifacts import Artifacts
 from rooflens.targets.channel import Channel, WorkerLost
 from rooflens.targets.startup import START_SECONDS, StartFailed
-from rooflens.targets.target import Target
+from rooflens.targets.target import Sending, Target
 from rooflens.targets.transcript import Transcript
 from rooflens.waiting import within
 from rooflens.worker import carriage, protocol
@@ -36,7 +36,7 @@ class Order:
     job: protocol.Job
     timeout: float
     listen: Callable[[protocol.Event], None]
-    include: tuple[str, ...] = ()  # patterns for files that a target is sent, besides the job's code
+    sending: Sending = field(default_factory=Sending)
     into: Path | None = None  # for the files that the job sends back
 
 

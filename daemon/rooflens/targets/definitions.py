@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import json
 import os
 import re
@@ -13,8 +14,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
 
 from rooflens.errors import CannotRun, explain_invalid
-from rooflens.targets.launch import enters_another_machine
-from rooflens.targets.target import HEARTBEAT_SECONDS, LOCAL, Target
+from rooflens.targets.target import HEARTBEAT_SECONDS, LOCAL, SCHEDULERS, Target
 from rooflens.toml_files import read_toml
 
 FORMAT = 1
@@ -74,8 +74,7 @@ class Definitions:
                 "Add one with `rooflens targets add NAME --host HOST`."
             )
         found = self._checked(name, self._tables[name])
-        # A scheduler that is started here passes this environment on, and a container or another login does not.
-        is_like_here = not (found.host or found.setup or enters_another_machine(found.launcher))
+        is_like_here = not (found.host or found.setup) and _keeps_the_environment(found.launcher)
         fields = {**found.model_dump(), "python": found.python or (local_python if is_like_here else "python3")}
         if not (found.host or found.launcher):
             fields["python"] = os.path.expanduser(fields["python"])
@@ -117,6 +116,12 @@ class Definitions:
         if not found.host and (found.port or found.identity_file or found.known_hosts or found.ssh_config):
             raise CannotRun(f"{where} has SSH settings and no `host`. Add it, or remove them to run on this machine.")
         return found
+
+
+def _keeps_the_environment(launcher: tuple[str, ...]) -> bool:
+    """A scheduler with only its flags does. Anything else may be there to choose another Python."""
+    flags = all(word.startswith("-") or re.fullmatch("-[^=]+", before) for before, word in itertools.pairwise(launcher))
+    return not launcher or (os.path.basename(launcher[0]) in SCHEDULERS and flags and "container" not in str(launcher))
 
 
 def _toml(value: object) -> str:

@@ -27,7 +27,10 @@ class HostKeys(asyncssh.SSHClient):
         own = [path for path in own if path != os.devnull] or _USUAL
         files = [*own, *cast(list[str], config.get("GlobalKnownHostsFile", _GLOBAL))]
         self._files = [Path(path).expanduser() for path in files]
-        self._host, self._port = options.host_key_alias or options.host, options.port
+        # An alias stands in known_hosts with no port.
+        self._host, self._port = (
+            (options.host_key_alias, _SSH_PORT) if options.host_key_alias else (options.host, options.port)
+        )
         self.offered: asyncssh.SSHKey | None = None
 
     @property
@@ -38,12 +41,13 @@ class HostKeys(asyncssh.SSHClient):
     def trusted(self) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
         """Host keys, certificate authorities and revoked keys."""
         found = [_known(file).match(self.name, "", None) for file in self._files]
-        hosts, authorities, revoked = ([key for each in found for key in each[kind]] for kind in range(3))
+        hosts, authorities = [key for each in found for key in each[0]], [key for each in found for key in each[1]]
+        revoked = [key for each in found for key in each[2]]
         if self._port != _SSH_PORT:  # an authority or a revocation for the host holds on all of its ports
             for each in (_known(file).match(self._host, "", None) for file in self._files):
                 authorities += each[1]
                 revoked += each[2]
-        return cast(tuple[list[asyncssh.SSHKey], ...], (hosts, authorities, revoked))  # type: ignore[return-value]
+        return hosts, authorities, revoked
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         self.offered = key

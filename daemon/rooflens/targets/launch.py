@@ -8,12 +8,12 @@ import shlex
 from collections.abc import Sequence
 
 from rooflens.targets import bootstrap
-from rooflens.targets.target import Target
+from rooflens.targets.target import CONTAINERS, Target
 
 SETUP, LAUNCHER, PYTHON, NO_PYTHON = "setup", "launcher", "python", "no-python"
 
 # These enter another machine or a container, which variables do not follow into.
-_ENTERING = frozenset(("ssh", "docker", "podman", "nerdctl", "kubectl", "oc"))
+_ENTERING = CONTAINERS | {"ssh", "kubectl", "oc"}
 _SSH_FLAGS_WITH_VALUE = "BbcDEeFIiJLlmOoPpQRSWw"
 _PREFERRING_BASH = 'exec "$(command -v bash || echo sh)" -c "$0"'
 _SECONDS_TO_LEAVE = 2

@@ -63,10 +63,11 @@ class Pool:
         if target.needs_files:
             from rooflens.targets.sync.cargo import pack
 
-            cargo = await asyncio.to_thread(pack, order.job, order.include, target.name)
+            cargo = await asyncio.to_thread(pack, order.job, order.sending, target.name)
         for other, connection in list(self._connections.items()):
             # What a target's definition was before an edit may hold the only allocation that there is.
-            if other.machine == target.machine and (not connection.alive or (other != target and other.launcher)):
+            is_outdated = other.name == target.name and other != target and other.launcher
+            if other.machine == target.machine and (is_outdated or not connection.alive):
                 await self._connections.pop(other).close(patience=0.2)
         if target not in self._connections:
             channel = await Startup(target, order.listen).run(self._consent if may_ask else None)

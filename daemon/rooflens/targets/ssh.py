@@ -5,23 +5,19 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import re
 import shlex
 import socket
-from typing import Any, cast
 
 import asyncssh
 
 from rooflens.errors import TargetFault
-from rooflens.targets import launch, ssh_config
+from rooflens.targets import launch
 from rooflens.targets.host_keys import HostKeys
 from rooflens.targets.link import Consent, Link
+from rooflens.targets.ssh_settings import settings_for
 from rooflens.targets.target import Target
-from rooflens.worker.carriage import MISSED_BEATS
 
 MOST_JUMPS = 8
-
-_ADDRESS = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d{1,5}))?")
 
 
 async def start(target: Target, consent: Consent | None) -> Link:
@@ -73,8 +69,7 @@ class _Route:
         self._hops += 1
         if self._hops > MOST_JUMPS:
             raise TargetFault(f"The ssh config's ProxyJump goes round in a circle at {address}. Correct it.")
-        settings = self._settings(address, is_last)
-        options = await asyncio.to_thread(self._options, settings)
+        settings, options = await asyncio.to_thread(settings_for, self._target, address, is_last)
         if through is None and isinstance(options.tunnel, str):
             for hop in options.tunnel.split(","):
                 through = await self.connect(hop.strip(), through)
@@ -104,45 +99,6 @@ class _Route:
                 f"--trust {unknown.fingerprint}`."
             )
         keys.remember()
-
-    def _settings(self, address: str, is_last: bool) -> dict[str, Any]:
-        target, parts = self._target, _ADDRESS.fullmatch(address)
-        host, user, port = (
-            (parts["bracketed"] or parts["host"], parts["user"], parts["port"])
-            if parts
-            else (address.rpartition("@")[2], address.rpartition("@")[0], None)  # IPv6, with no brackets
-        )
-        return {
-            "host": host,
-            "username": user or (),
-            "port": (is_last and target.port) or int(port or 0) or (),
-            "config": ssh_config.files(target.ssh_config),
-            "client_keys": [os.path.expanduser(target.identity_file)] if is_last and target.identity_file else (),
-            "ignore_encrypted": True,  # the agent has it, or the login is refused with advice
-            "agent_forwarding": False,
-            "connect_timeout": MISSED_BEATS * target.heartbeat + 5,
-            "keepalive_interval": target.heartbeat,
-            "keepalive_count_max": MISSED_BEATS - 1,
-        }
-
-    def _options(self, settings: dict[str, Any]) -> asyncssh.SSHClientConnectionOptions:
-        try:
-            if not settings["client_keys"]:
-                bare = asyncssh.SSHClientConnectionOptions(**{**settings, "client_keys": None})
-                named = map(os.path.expanduser, cast(list[str], bare.config.get("IdentityFile", [])))
-                # OpenSSH passes over an IdentityFile that is not there, and asyncssh would stop at it.
-                settings["client_keys"] = list(filter(os.path.isfile, named)) or self._defaults(bare)
-            return asyncssh.SSHClientConnectionOptions(**settings)
-        except (OSError, ValueError) as error:
-            raise TargetFault(
-                f"The SSH settings for {settings['host']} cannot be used: {error}. Correct the ssh config or the "
-                f'key, or let ssh itself connect, with launcher = ["ssh", "{settings["host"]}"] in place of `host`.'
-            ) from error
-
-    @staticmethod
-    def _defaults(options: asyncssh.SSHClientConnectionOptions) -> object:
-        """An empty list still asks the agent."""
-        return [] if options.config.get("IdentityFile") else ()
 
 
 def _explain(error: Exception, where: str, user: str, seconds: float) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass
 
 LOCAL = "local"
@@ -10,7 +11,8 @@ IDLE_SECONDS = 30 * 60.0
 ALLOCATION_IDLE_SECONDS = 5 * 60.0
 HEARTBEAT_SECONDS = 3.0
 
-_SCHEDULERS = frozenset(("srun", "salloc", "qrsh", "qsub", "bsub", "flux"))
+CONTAINERS = frozenset(("docker", "podman", "nerdctl"))
+SCHEDULERS = frozenset(("srun", "salloc", "qrsh", "qsub", "bsub", "flux"))
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,18 @@ class Target:
 
     @property
     def is_queued(self) -> bool:
-        return not _SCHEDULERS.isdisjoint(map(os.path.basename, self.launcher))
+        return not SCHEDULERS.isdisjoint(self._programs)
 
     @property
     def machine(self) -> str:
-        """Targets on one machine take turns."""
-        return f"launched {self.name}" if self.launcher else f"{self.host}:{self.port}" if self.host else LOCAL
+        """Targets on one machine take turns. A container shares its GPUs, and not the file that locks them."""
+        if self.launcher and (self.is_queued or "ssh" in self._programs or CONTAINERS.isdisjoint(self._programs)):
+            return f"launched {self.name}"
+        return f"{self.host}:{self.port}" if self.host else LOCAL
+
+    @property
+    def _programs(self) -> list[str]:
+        return list(map(os.path.basename, self.launcher))
 
     @property
     def idle_seconds(self) -> float:
@@ -61,3 +69,11 @@ class Target:
         if self.name == LOCAL:
             return "choose another interpreter with --python or the rooflens.python setting"
         return f"name another interpreter with `python` under [{self.name}] in targets.toml"
+
+
+@dataclass(frozen=True)
+class Sending:
+    """What decides which of a project's files a target is sent."""
+
+    include: tuple[str, ...] = ()  # patterns, for files besides the job's code
+    python: str = sys.executable  # this machine's, whose editable installs may lead into the project

@@ -97,6 +97,11 @@ class Request(BaseModel):
                 tools = fitting
         return tools
 
+    def records_whole_calls(self, tool: Tool) -> bool:
+        """Whether the launches that it records are those of the calls, and no others."""
+        filters = self.launch_count or self.kernel_include or self.kernel_exclude or (self.extra and tool != "nsys")
+        return not (filters or (tool == "rocprofv3" and self.counters))
+
     def unless_in_extra(self, defaults: list[tuple[str, ...]]) -> list[str]:
         """Each is a `--flag=value`, with the flag's other spellings. The tools refuse a flag that comes twice."""
         given = {word.partition("=")[0] for word in self.extra}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import shlex
+import signal
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from rooflens.worker import protocol
 from rooflens.worker.protocol import Bench, Location, Scalar
 
 _WARM = "The calls ran back to back, so the cache is warm. A benchmark's is cold, and its time may be longer."
+_ENDED_BY_NSYS = (128 + signal.SIGTERM, -signal.SIGTERM, 128 + signal.SIGKILL)
 _SLOWED = "The profiler's own work is in these times. Benchmark it for the real one."
 
 
@@ -35,7 +37,7 @@ class Recording(Analysis):
     tool: str | None = None
     subject: str | None = None  # the kernel's name, or the command
     params: dict[str, Scalar] = field(default_factory=dict)
-    calls: int | None = None  # unknown where the warm-up could not be left out
+    calls: int | None = None  # unknown where launches were filtered, or the warm-up could not be left out
     report: str | None = None
     returncode: int | None = None
     message: str | None = None  # why the kernel or the command failed
@@ -107,7 +109,7 @@ class Recorder:
                 answer.report = str(kept[0])
                 answer.notes += [f"{len(kept)} reports were written, and this is the largest."] * (len(kept) > 1)
                 fill(answer, await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran))
-                answer.calls = None if tool == "rocprofv3" and request.counters else answer.calls
+                answer.calls = answer.calls if request.records_whole_calls(tool) else None
                 answer.notes += [*line.notes, *transcript.notes]
                 answer.ranges = [each for each in answer.ranges if each.name != protocol.CAPTURE_RANGE]
         for advice in (each for kernel in answer.kernels for each in kernel.advice):
@@ -143,7 +145,7 @@ class Recorder:
             answer.notes += captured.notes + [_WARM if on_gpu else _SLOWED] * (tool != "ncu")
         else:
             answer.returncode = ran.returncode
-            if ran.returncode and not self._request.duration:
+            if ran.returncode and not (self._request.duration and ran.returncode in _ENDED_BY_NSYS):
                 answer.message = f"The command exited with status {ran.returncode}. {remedies.explain(ran.log)}"
         return ran
 

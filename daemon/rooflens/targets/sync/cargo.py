@@ -11,8 +11,10 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rooflens.errors import CannotRun
-from rooflens.targets.sync.needs import MOST_FILES, Command, Needs
+from rooflens.targets.sync.commands import Command
+from rooflens.targets.sync.needs import MOST_FILES, Needs
 from rooflens.targets.sync.project_files import ProjectFiles
+from rooflens.targets.target import Sending
 from rooflens.worker import carriage, protocol
 from rooflens.worker.carriage import BLOB, TREE
 from rooflens.worker.mirror import inside
@@ -21,29 +23,48 @@ from rooflens.worker.source_text import LARGEST_HASHED_BYTES, decode_source, enc
 
 MOST_INCLUDED_GB = 4
 
-_NOT_THERE = re.compile("No module named|No such file|FileNotFoundError|cannot open shared object|cannot open source")
+_NOT_THERE = re.compile(
+    "No module named|cannot import name|No such file|FileNotFoundError|cannot open shared object|cannot open source"
+)
 _HOW_TO_SEND = "`include` under [tool.rooflens] in pyproject.toml"
 
 
-def pack(job: protocol.Job, include: tuple[str, ...], target: str) -> Cargo | None:
+def pack(job: protocol.Job, sending: Sending, target: str) -> Cargo | None:
     """None for a job that has no files."""
     if isinstance(job, protocol.FindTools | protocol.RunTool):  # the first, so that checking a target tries its cache
-        return Cargo(job, "/", (), target)
+        return Cargo(job, "/", Sending(), target)
     main = (
         job if isinstance(job, Bench) else job.new if isinstance(job, protocol.Pair) else getattr(job, "source", None)
     )
-    return Cargo(job, main.root, include, target) if main else None
+    return Cargo(job, main.root, sending, target) if main else None
 
 
 class Cargo:
-    def __init__(self, job: protocol.Job, root: str, include: tuple[str, ...], target: str) -> None:
+    def __init__(self, job: protocol.Job, root: str, sending: Sending, target: str) -> None:
         self.shipment = carriage.Shipment("", root, {})
-        self.notes: list[str] = []
+        self._unsent: set[str] = set()
+        self._python = sending.python
         self._target = target
         self._project = ProjectFiles(root)
         self._parcels: dict[str, bytes | str] = {}  # contents, or a path to read them from
-        self._included = self._find_included(include)
+        self._included = self._find_included(sending.include)
         self.shipment.job = protocol.encode(self._relocated(job)).decode()
+
+    @property
+    def notes(self) -> list[str]:
+        """Code that finds a file missing may well go on without it, and take another time."""
+        notes = []
+        if unsent := self._listed(self._unsent - self._project.withheld):
+            notes.append(
+                f"The code names {unsent}, which {self._target} was not sent. "
+                f"If it reads that, add it to {_HOW_TO_SEND}."
+            )
+        if withheld := self._listed(self._project.withheld):
+            notes.append(
+                f"{self._target} was not sent {withheld}. A name like a secret's has to be given whole in `include`, "
+                "and a link out of the project is never followed."
+            )
+        return notes
 
     def pieces(self, digests: list[str]) -> Iterator[carriage.Piece]:
         for digest in digests:
@@ -59,10 +80,12 @@ class Cargo:
         return decode_source(parcel) if isinstance(parcel, bytes) else None
 
     def advised(self, event: protocol.Event) -> protocol.Event:
+        advice = f"{self._target} is sent only the source that the job names. Add other files to {_HOW_TO_SEND}"
         if isinstance(event, protocol.Failed) and not event.setup and _NOT_THERE.search(event.message):
-            advice = f"{self._target} is sent only the source that the job names. Add other files to {_HOW_TO_SEND}"
             also = ", or install the package there." if "No module" in event.message else "."
             return replace(event, message=f"{event.message.rstrip('.')}. {advice}{also}")
+        if isinstance(event, protocol.ToolRan) and event.returncode and _NOT_THERE.search(event.log):
+            return replace(event, log=f"{event.log}\n(No such file there? {advice}.)")
         return event
 
     def _relocated(self, job: protocol.Job) -> protocol.Job:
@@ -84,20 +107,16 @@ class Cargo:
 
     def _profile(self, job: protocol.Profile) -> protocol.Profile:
         """A command brings its program and the source that it names. Its data goes only through `include`."""
-        paths = [os.path.normpath(os.path.join(job.source.cwd, word)) for word in job.command if "\0" not in word]
-        own = [path for path in paths if inside(path, job.source.root) and os.path.isfile(path)]
-        is_venv = own[:1] == paths[:1] != [] and re.fullmatch(r"python[\d.]*", os.path.basename(own[0]))
-        own = own[1:] if is_venv else own
-        run = [path for path in own if (os.access(path, os.X_OK) and path == paths[0]) or path.endswith(".sh")]
-        self._included += [path for path in run if not (is_code(path) or self._project.is_private(path))]
-        source = self._version(job.source, Command(job.command, own))
-        self.shipment.executable += [path for path in run if path in self.shipment.files]
+        command = Command(job.command, job.source.root, job.source.cwd)
+        self._included += [path for path in command.programs if not (is_code(path) or self._project.is_private(path))]
+        source = self._version(job.source, command)
+        self.shipment.executable += [path for path in command.programs if path in self.shipment.files]
         words = [self._marked(word) if os.path.isabs(word) else word for word in job.command]
-        return replace(job, source=source, command=["python", *words[1:]] if is_venv else words)
+        return replace(job, source=source, command=["python", *words[1:]] if command.is_own_python else words)
 
     def _version(self, job: Bench, command: Command | None = None) -> Bench:
         """Today's text is laid out as files. An earlier version's is laid over those, as it is at home."""
-        needs, shipment, earlier = Needs(job, self._project), self.shipment, {}
+        needs, shipment, earlier = Needs(job, self._project, self._python), self.shipment, {}
         needs.gather(filter(is_code, self._included), command)
         data = {path: job.buffers.get(path) for path in self._included if path not in needs.contents}
         texts = {**needs.contents, **{path: encode_source(text) for path, text in data.items() if text and job.past}}
@@ -110,11 +129,7 @@ class Cargo:
         for path in data.keys() - shipment.files.keys():
             self._add_file(path)
         shipment.folders += [job.cwd, job.root]
-        if left := sorted(os.path.relpath(path, job.root) for path in needs.named_data - set(self._included)):
-            self.notes = [
-                f"The code names {', '.join(left[:3])}, which {self._target} was not sent. "
-                f"If it reads that, add it to {_HOW_TO_SEND}."
-            ]
+        self._unsent |= needs.named_data
         return replace(
             job,
             path=job.path and TREE + job.path,
@@ -125,6 +140,10 @@ class Cargo:
             stamps={TREE + path: stamp for path, stamp in job.stamps.items()},
             search_path=[TREE + folder for folder in needs.search_path],
         )
+
+    def _listed(self, paths: set[str]) -> str:
+        names = sorted(os.path.relpath(path, self.shipment.root) for path in paths - self.shipment.files.keys())
+        return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
     def _marked(self, path: str) -> str:
         """One outside the project is the target's own."""

@@ -9,13 +9,13 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from rooflens.errors import CannotRun
-from rooflens.targets.sync import references
+from rooflens.targets.sync import installed, references
+from rooflens.targets.sync.commands import Command
 from rooflens.targets.sync.project_files import ProjectFiles
 from rooflens.targets.sync.references import Import, References
-from rooflens.worker.mirror import inside, is_installed
+from rooflens.worker.mirror import inside, is_installed, is_workspace_file
 from rooflens.worker.protocol import Bench
 from rooflens.worker.source_text import NATIVE_SUFFIXES, decode_source, encode_source, is_code
 
@@ -23,20 +23,17 @@ LARGEST_SOURCE_MB = 32
 MOST_FILES = 20_000
 
 _NEVER_THE_PROJECTS = {*sys.stdlib_module_names, "torch", "triton", "numpy", "rooflens"}
-
-
-class Command(NamedTuple):
-    words: list[str]
-    files: list[str]  # the project's, among its words
+_DATA = re.compile(r".*\w[^/\w]*\.(json|ya?ml|toml|csv|txt|ini|cfg|pth?|np[yz]|bin|pkl|safetensors|so|cubin)")
 
 
 class Needs:
-    def __init__(self, job: Bench, project: ProjectFiles) -> None:
+    def __init__(self, job: Bench, project: ProjectFiles, python: str) -> None:
         self.contents: dict[str, bytes] = {}
         self.named_data: set[str] = set()  # other files that the code names, and that exist
         self.search_path = _search_path(job.root)
         self._job = job
         self._project = project
+        self._python = python
         self._absent = set(job.absent)
         self._near = list(dict.fromkeys([job.cwd, job.root, *self.search_path]))
         self._unresolved: set[Import] = set()
@@ -44,6 +41,7 @@ class Needs:
 
     def gather(self, more: Iterable[str], command: Command | None = None) -> None:
         pending = [*more, *self._entry(self._job.path), *(self._run_by(command) if command else ())]
+        pending += self._elsewhere()
         while pending:
             path = pending.pop()
             if path not in self.contents and (data := self._read(path)) is not None:
@@ -51,9 +49,7 @@ class Needs:
                 is_python = path.endswith(".py")
                 found = (references.in_python if is_python else references.in_native)(decode_source(data))
                 pending += self._follow(path, found)
-            if not pending and self._alters_path:
-                pending = [path for each in self._unresolved for path in self._anywhere(each)]
-                self._unresolved = set()
+            pending = pending or list(self._elsewhere())
             if len(self.contents) > MOST_FILES:
                 raise CannotRun(f"{self._job.path} reaches more than {MOST_FILES:,} source files, which is the limit.")
 
@@ -61,21 +57,40 @@ class Needs:
         for path in command.files:
             if is_code(path):
                 yield from self._entry(path)
-            elif path.endswith(".sh"):
-                for name in re.findall(r"[\w./-]+\.py\b", decode_source(self._read(path) or b"")):
-                    yield from self._named(os.path.dirname(path), name)
             elif not self._project.is_private(path):
                 self.named_data.add(path)
-        for flag, module in itertools.pairwise(command.words):
-            if flag == "-m":
-                yield from self._imported("", Import(0, (*module.split("."), "__main__")))
+        for module in command.modules:
+            yield from self._imported("", Import(0, (*module.split("."), "__main__")))
+        yield from self._follow(os.path.join(command.cwd, "-c"), references.in_python(command.code))
+
+    def _elsewhere(self) -> Iterator[str]:
+        """For imports that lie in none of the usual folders."""
+        waiting = [each for each in self._unresolved if each.parts and each.parts[0] not in _NEVER_THE_PROJECTS]
+        self._unresolved = set()
+        holders = installed.holders(self._python, {each.parts[0] for each in waiting})
+        for each in waiting:
+            holder = holders[each.parts[0]]
+            if holder and is_workspace_file(f"{holder}/any.py", self._job.root):
+                folders = [holder]
+            elif self._alters_path:
+                yield from self._anywhere(each)
+                continue
+            else:  # it is installed nowhere here, so it can only mean the project's own package
+                tail = f"{each.parts[0]}/__init__.py"
+                folders = [path.removesuffix(f"/{tail}") for path in ([] if holder else self._by_tail(tail))]
+                folders = [folder for folder in folders if not self._exists(f"{folder}/__init__.py")]
+            if len(folders) == 1:
+                self.search_path += [folder for folder in folders if folder not in self.search_path]
+                self._near.append(folders[0])
+                yield from self._along(folders[0], each.parts)
 
     def _entry(self, entry: str) -> Iterator[str]:
         if not entry:
             return
         folder = os.path.dirname(entry)
         self._near.insert(0, folder)
-        yield from (path for path in self._listing(folder) if path.endswith(NATIVE_SUFFIXES))
+        beside = [path for path in self._listing(folder) if path.endswith(NATIVE_SUFFIXES)]
+        yield from itertools.filterfalse(self._project.is_private, beside)
         while folder != os.path.dirname(folder) and self._exists(f"{folder}/__init__.py"):
             yield f"{folder}/__init__.py"
             folder = os.path.dirname(folder)
@@ -116,12 +131,14 @@ class Needs:
                 yield from self._modules_in(base)
             base = os.path.join(base, part)
             yield from filter(self._exists, (f"{base}/__init__.py", f"{base}.py"))
+            self.named_data.update(
+                glob.glob(f"{glob.escape(base)}.*so")
+            )  # built for this machine, so never sent unasked
 
     def _anywhere(self, what: Import) -> Iterator[str]:
         """For code that adds folders to sys.path."""
-        first = what.parts[0] if what.parts else "rooflens"
         tails = [f"{'/'.join(what.parts[:n])}{end}" for n in (1, 2) for end in (".py", "/__init__.py")]
-        for tail in tails if first not in _NEVER_THE_PROJECTS else ():
+        for tail in tails:
             for path in self._by_tail(tail):
                 yield from self._along(path.removesuffix(f"/{tail}"), what.parts)
 
@@ -145,6 +162,8 @@ class Needs:
                 yield from found
             elif not re.fullmatch(r"\.\w+", tail):
                 yield from self._by_tail(tail.removeprefix("*/"))
+        elif _DATA.fullmatch(tail):  # its folder, or part of its name, may be put together at run time
+            self.named_data.update(self._project.ending_in(tail.removeprefix("*/")))
         elif re.fullmatch(r"[^\n]*\.\w{1,12}", text):
             paths = (os.path.normpath(os.path.join(base, text)) for base in (folder, self._job.cwd, self._job.root))
             self.named_data.update(p for p in paths if os.path.isfile(p) and not self._project.is_private(p))
@@ -155,7 +174,8 @@ class Needs:
 
     def _modules_in(self, folder: str) -> Iterator[str]:
         for path in self._listing(folder):
-            yield from filter(self._exists, [path if path.endswith(".py") else f"{path}/__init__.py"])
+            if not self._project.is_private(path):
+                yield from filter(self._exists, [path if path.endswith(".py") else f"{path}/__init__.py"])
 
     def _listing(self, folder: str) -> list[str]:
         names = [path for path in self._job.buffers if os.path.dirname(path) == folder]

@@ -12,19 +12,20 @@ from functools import cached_property
 
 from rooflens.errors import CannotRun
 from rooflens.worker.mirror import inside
-from rooflens.worker.source_text import is_code, may_hold_source
+from rooflens.worker.source_text import may_hold_source
 
 MOST_ENTRIES_SEARCHED = 200_000
 
 _SECRET = re.compile(
     r"(?i)(^|/)(\.[^/]*(/|$)|id_(rsa|dsa|ecdsa|ed25519)[^/]*$|[^/]*\.(env|pem|key|p12|pfx|jks|kdbx|keytab)$"
-    r"|[^/]*(secret|credential|password|api[-_]?key|service[-_]account)[^/]*(/|$)|([^/]*[-_.])?tokens?(\.[^/]*)?$)"
+    r"|[^/]*(secret|credential|password|api[-_]?key|service[-_]account)[^/]*(/|$)|([^/]*[-_.])?token(\.[^/]*)?$)"
 )
 
 
 class ProjectFiles:
     def __init__(self, root: str) -> None:
         self.root = root
+        self.withheld: set[str] = set()  # what `include` matched, and may not send
 
     def is_private(self, path: str) -> bool:
         """Outside the project, hidden, or named like a secret; by its own name or that of what it links to."""
@@ -34,11 +35,14 @@ class ProjectFiles:
         )
 
     def ending_in(self, tail: str) -> list[str]:
-        """Source files. `tail` may hold wildcards."""
+        """`tail` may hold wildcards. Nothing private is found by a search."""
         tail = re.sub(r"^(\.{0,2}/)+", "", tail)
-        if not glob.has_magic(tail):
-            return [path for path in self._sources.get(os.path.basename(tail), ()) if path.endswith(f"/{tail}")]
-        return [path for paths in self._sources.values() for path in paths if fnmatch.fnmatch(path, f"*/{tail}")]
+        name = os.path.basename(tail)
+        names = fnmatch.filter(self._by_name, name) if glob.has_magic(name) else [name]
+        paths = (path for each in names for path in self._by_name.get(each, ()))
+        return [
+            p for p in paths if (p.endswith(f"/{tail}") or fnmatch.fnmatch(p, f"*/{tail}")) and not self.is_private(p)
+        ]
 
     def included(self, patterns: Iterable[str]) -> Iterator[str]:
         """A private file is taken only where a pattern is its very name."""
@@ -46,18 +50,20 @@ class ProjectFiles:
             if os.path.isabs(pattern) or ".." in pattern.split("/"):
                 raise CannotRun(f"The `include` pattern {pattern!r} leaves the project. Start it from {self.root}.")
             exact = os.path.normpath(os.path.join(self.root, pattern))
-            if os.path.isfile(exact) and inside(os.path.realpath(exact), self.root):
-                yield exact
-            for match in glob.iglob(os.path.join(glob.escape(self.root), pattern), recursive=True):
-                found = _walk(match) if os.path.isdir(match) else [match]
-                yield from (p for p in map(os.path.normpath, found) if os.path.isfile(p) and not self.is_private(p))
+            for match in [exact, *glob.glob(os.path.join(glob.escape(self.root), pattern), recursive=True)]:
+                for path in filter(
+                    os.path.isfile, map(os.path.normpath, _walk(match) if os.path.isdir(match) else [match])
+                ):
+                    if not self.is_private(path) or (path == exact and inside(os.path.realpath(path), self.root)):
+                        yield path
+                    elif path == exact or not os.path.basename(path).startswith("."):
+                        self.withheld.add(path)
 
     @cached_property
-    def _sources(self) -> dict[str, list[str]]:
+    def _by_name(self) -> dict[str, list[str]]:
         by_name = defaultdict(list)
         for path, _ in zip(_walk(self.root), range(MOST_ENTRIES_SEARCHED)):
-            if is_code(path) or path.endswith((".inl", ".inc", ".ipp", ".hh", ".hxx", ".tcc")):
-                by_name[os.path.basename(path)].append(path)
+            by_name[os.path.basename(path)].append(path)
         return by_name
 
 

@@ -34,7 +34,7 @@ def in_native(text: str) -> References:
 @lru_cache(maxsize=512)
 def in_python(text: str) -> References:
     imports = []
-    for dots, module, names in _IMPORT.findall(re.sub(r"(?m)(?<![^ \t\n,(])#[^\"'\n]*$", "", text)):
+    for dots, module, names in _IMPORT.findall(_COMMENT_OR_STRING.sub(_without_comment, text)):
         for name in re.findall(r"(?:^|[,(])[\s\\]*([\w.]+|\*)", names):
             imports.append(Import(len(dots), tuple(filter(None, f"{module}.{name}".split(".")))))
     strings = (double or single for double, single in _COMMENT_OR_STRING.findall(text))
@@ -45,3 +45,7 @@ def in_python(text: str) -> References:
         bool(_IMPORTS_BY_NAME.search(text)),
         bool(_ALTERS_PATH.search(text)),
     )
+
+
+def _without_comment(found: re.Match[str]) -> str:
+    return "" if found[0].startswith("#") else found[0]

@@ -18,6 +18,7 @@ import rooflens
 from rooflens.worker import carriage
 from rooflens.worker.failures import SetupError, printable
 from rooflens.worker.lock import DeviceLock
+from rooflens.worker.machine import showing_only
 from rooflens.worker.machine.processor import command_output
 from rooflens.worker.pipes import LineReader
 from rooflens.worker.processes import STRAY_MARK
@@ -112,6 +113,7 @@ def _command(request: Profile, scratch: str, env: dict[str, str]) -> list[str]:
     program = sys.executable if name in ("python", "python3") else shutil.which(relative)
     if program is None:
         raise SetupError(f"There is no program {name} that can be run. Check its name, and that it is executable.")
+    env.update(showing_only(request.source.device))
     path = [*request.source.search_path, *filter(None, [env.get("PYTHONPATH")])]
     if not importlib.machinery.PathFinder.find_spec("rooflens", [entry for entry in sys.path if entry != _HOME]):
         path.append(_HOME)  # a script may import the decorator
