@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import rooflens
-from rooflens.cli import profile, targets
+from rooflens.cli import profile, report, targets
 from rooflens.cli.options import Device, Json, Python, Targets, Timeout
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.add_typer(profile.app, name="profile")
 app.add_typer(targets.app, name="targets")
+app.command()(report.report)
 
 _Arch = Annotated[str | None, typer.Option(metavar="NAME", help="Such as sm_90 or H100. By default, the GPU's.")]
 _Block = Annotated[int | None, typer.Option(metavar="THREADS", help="The threads in a block.")]

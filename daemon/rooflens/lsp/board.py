@@ -9,60 +9,33 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from rooflens.analysis.changes import environment_change
-from rooflens.analysis.results import Result
-from rooflens.discovery.fingerprint import Fingerprints
 from rooflens.discovery.records import Kernel
-from rooflens.errors import CannotRun
 from rooflens.lsp.documents import Document
 from rooflens.present.profile_marks import function_name
 from rooflens.profilers.kernels import Kernel as ProfiledKernel
 from rooflens.service.analysis import Analysis
 from rooflens.service.compiling import Compilation
-from rooflens.service.files import read_source
+from rooflens.service.freshness import Batch, has_changed, saved_text
 from rooflens.service.project import Choices, Options, Place
 from rooflens.service.shared import Shared, Team
+from rooflens.service.trace import Traces
 from rooflens.store.runs import Run
 from rooflens.targets.target import LOCAL
 from rooflens.worker.protocol import Environment, Location
-from rooflens.worker.source_text import stamp
 
 
 @dataclass
-class Entry:
-    runs: list[Run]
+class Entry(Batch):
     # Those of a run in this window. `choices` were given with the command itself.
     options: Options | None = None
     choices: Choices | None = None
     options_changed: bool = False
 
-    @property
-    def target(self) -> str:
-        return self.runs[0].point.target
 
-    @cached_property
-    def results(self) -> list[Result]:
-        return [run.result for run in self.runs]
-
-    @cached_property
-    def text(self) -> str:
-        """Of the kernel's file, as it ran."""
-        return self.runs[0].snapshot.texts[self.runs[0].point.path]
-
-    @cached_property
-    def sources(self) -> dict[Path, str]:
-        """The other files that it used. The first run's text stands, so a change in mid-sweep is stale."""
-        own = self.runs[0].point.path
-        return {Path(p): text for run in reversed(self.runs) for p, text in run.snapshot.texts.items() if p != own}
-
-    @cached_property
-    def stamps(self) -> dict[str, str]:
-        return {path: then for run in reversed(self.runs) for path, then in run.snapshot.stamps.items()}
-
-    @cached_property
-    def fingerprint(self) -> bytes | None:
-        then = _as_it_ran(self.text)
-        kernel = then.outline.kernel(self.runs[0].point.kernel)
-        return then.fingerprints.of(kernel) if kernel else None
+@dataclass
+class Traced:
+    answers: list[Traces]  # one for each target
+    sources: dict[str, str]  # a decorated kernel's file, as it ran
 
 
 @dataclass
@@ -88,6 +61,7 @@ class Board:
         self.environments: dict[Place, Environment] = {}
         self.compilations: dict[Path, tuple[Compilation, str]] = {}  # each with its time
         self.profiles: dict[tuple[Path, str] | None, Profiled] = {}  # by origin, the latest last
+        self.traced: Traced | None = None  # the latest
         self._teams: dict[Path, Team] = {}
 
     def buffers(self) -> dict[str, str]:
@@ -155,19 +129,10 @@ class Board:
         return changed and f"{changed} has changed"
 
     def edit_since(self, document: Document, kernel: Kernel, entry: Entry) -> str | None:
-        if document.text != entry.text and document.fingerprints.of(kernel) != entry.fingerprint:
-            return "the code"
-        for path, then in entry.sources.items():
-            if self._has_changed(path, then):
-                return path.name
-        return next((Path(name).name for name, then in entry.stamps.items() if stamp(name) != then), None)
+        return entry.edit_since(document.text, lambda: document.fingerprints.of(kernel), self.current_text)
 
     def differs(self, texts: dict[str, str]) -> bool:
-        return any(self._has_changed(Path(path), then) for path, then in texts.items())
-
-    def _has_changed(self, path: Path, then: str) -> bool:
-        now = self.current_text(path)
-        return now != then and (now is None or path.suffix != ".py" or _whole(now) != _whole(then))
+        return any(has_changed(Path(path), then, self.current_text(Path(path))) for path, then in texts.items())
 
     def _move_since(self, document: Document, entry: Entry) -> str | None:
         if entry.options_changed:
@@ -179,12 +144,7 @@ class Board:
         return environment_change(then, now, run.record.startup_env) if then and now else None
 
     def current_text(self, path: Path) -> str | None:
-        if path in self.documents:
-            return self.documents[path].text
-        try:
-            return read_source(path)
-        except CannotRun:
-            return None
+        return self.documents[path].text if path in self.documents else saved_text(path)
 
     def current_line(self, place: Location, document: Document, entry: Entry) -> int | None:
         """Where a line of the code that ran is now, after edits to comments and to other functions."""
@@ -199,16 +159,6 @@ class Board:
 def _order(entry: Entry) -> tuple[str, int]:
     last = entry.results[-1]
     return last.measured_at or "", last.run or 0
-
-
-@lru_cache(maxsize=2)
-def _as_it_ran(text: str) -> Document:
-    return Document("", Path("as_it_ran.py"), text, "utf-16")
-
-
-@lru_cache(maxsize=64)
-def _whole(text: str) -> bytes:
-    return Fingerprints(text).whole
 
 
 @lru_cache(maxsize=64)

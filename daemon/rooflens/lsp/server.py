@@ -68,6 +68,14 @@ def create_server() -> LanguageServer:
         _follow_cancellation(ls)
         return await session.profiles.act(arguments)
 
+    @server.command(views.REPORT)
+    async def report(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
+        return await session.reports.report(arguments)
+
+    @server.command(views.KERNELS)
+    async def kernels(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
+        return await session.reports.kernels(arguments)
+
     @server.command(targets.TARGETS)
     async def act_on_targets(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
         _follow_cancellation(ls)
@@ -121,6 +129,10 @@ def _add_synchronization(server: LanguageServer, session: Session) -> None:
     @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
     def closed(params: types.DidCloseTextDocumentParams) -> None:
         session.close(params.text_document.uri)
+
+    @server.feature(types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS)
+    def folders_changed(_: types.DidChangeWorkspaceFoldersParams) -> None:
+        session.workspace.announce()
 
     @server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
     def changed_on_disk(params: types.DidChangeWatchedFilesParams) -> None:

@@ -18,9 +18,11 @@ from rooflens.lsp.errands import Errands
 from rooflens.lsp.hardware import HardwareCommands
 from rooflens.lsp.on_save import OnSave
 from rooflens.lsp.profile import ProfileCommands
+from rooflens.lsp.report import ReportCommands
 from rooflens.lsp.restore import Restorer
 from rooflens.lsp.status import Status
 from rooflens.lsp.trace import TraceCommands
+from rooflens.lsp.workspace import Workspace
 from rooflens.service.bench import Service
 
 TYPING_PAUSE_SECONDS = 0.1
@@ -35,7 +37,9 @@ class Session:
         self.errands = errands = Errands(self.editor, self.service.pool)
         self.commands = Commands(self.editor, self.board, self.service, errands, self._after_run)
         self.hardware = HardwareCommands(self.editor, self.board, errands, self.service.roofs, self.show)
-        self.traces = TraceCommands(self.editor, self.board, errands, self.service.roofs)
+        self.workspace = Workspace(server, self.editor, self.board, self.commands.is_busy)
+        self.reports = ReportCommands(server, self.editor, self.board, self.workspace, self.commands.running)
+        self.traces = TraceCommands(self.editor, self.board, errands, self.service.roofs, self.workspace.announce)
         self.profiles = ProfileCommands(self.editor, self.board, errands, self.show)
         self.status = Status(self.editor, self.service, self.board, self.show)
         self.restorer = Restorer(self.editor, self.board, self.show)
@@ -87,6 +91,7 @@ class Session:
     def show(self) -> None:
         self.editor.publish(diagnostics.collect(self.board))
         self.editor.refresh()
+        self.workspace.announce()
 
     async def reconfigure(self) -> None:
         self.status.forget()
@@ -109,6 +114,7 @@ class Session:
         self.editor.publish(diagnostics.collect(self.board))
         if any(map(self.board.concerns, touched)):
             self.editor.refresh()
+        self.workspace.touch(touched)
         for path in touched & self.board.documents.keys():
             document = self.board.documents[path]
             if document.outline.kernels and time.monotonic() >= self._next_warming.get(path, 0.0):

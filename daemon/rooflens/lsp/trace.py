@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import asyncio
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 from lsprotocol import types
@@ -15,7 +17,7 @@ from rooflens.discovery.expressions import LONGEST, normal_form, operations_at, 
 from rooflens.discovery.operands import read_operands
 from rooflens.errors import CannotRun
 from rooflens.lsp.arguments import Arguments, document_of, parse_as, source_of
-from rooflens.lsp.board import Board
+from rooflens.lsp.board import Board, Traced
 from rooflens.lsp.documents import Document
 from rooflens.lsp.editor import Editor
 from rooflens.lsp.errands import Errands
@@ -57,11 +59,14 @@ class TraceArguments(Arguments):
 
 
 class TraceCommands:
-    def __init__(self, editor: Editor, board: Board, errands: Errands, roofs: Roofs) -> None:
+    def __init__(
+        self, editor: Editor, board: Board, errands: Errands, roofs: Roofs, changed: Callable[[], None]
+    ) -> None:
         self._editor = editor
         self._board = board
         self._errands = errands
         self._roofs = roofs
+        self._changed = changed
 
     async def trace(self, raw: tuple[Any, ...]) -> dict[str, Any]:
         try:
@@ -73,11 +78,12 @@ class TraceCommands:
 
         async def work(answer: Traces, runner: Runner) -> None:
             tracer, near = Tracer(answer, request, runner, self._roofs), self._errands.near(arguments)
-            await (
-                tracer.kernel(source) if source else tracer.expression(project_root(near, self._editor.first_folder()))
-            )
+            await (tracer.kernel(source) if source else tracer.expression(self._root(near)))
 
         answers = await self._errands.run(Traces, arguments, work)
+        if traced := [each for each in answers if not each.error]:
+            self._board.traced = Traced(traced, {source.path: source.buffers[source.path]} if source else {})
+            self._changed()
         if arguments.show:
             page = side_by_side(combined(answers), lambda each: shown.traces(each, "Repeat the Last Trace"))
             await self._errands.show(
@@ -106,7 +112,7 @@ class TraceCommands:
     async def hover(self, document: Document, position: types.Position) -> types.Hover | None:
         if document.path.suffix != ".py":
             return None
-        root = project_root(document.path, self._editor.first_folder())
+        root = self._root(document.path)
         if not await asyncio.to_thread(trace_cache.has_any, root):
             return None
         tree, line = document.syntax_tree(), position.line + 1
@@ -121,6 +127,9 @@ class TraceCommands:
             if found:
                 return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, shown.hover(expression, found)))
         return None
+
+    def _root(self, path: Path) -> Path:
+        return project_root(path, self._editor.folders(path)[1])
 
     def _source(self, arguments: TraceArguments) -> Bench:
         if arguments.uri is None:

@@ -25,6 +25,8 @@ TRACE = "rooflens.trace"
 EXPRESSION = "rooflens.expression"
 HARDWARE = "rooflens.hardware"
 DIFF = "rooflens.diffBaseline"
+REPORT = "rooflens.report"
+KERNELS = "rooflens.kernels"
 
 
 def lenses(board: Board, document: Document, running: set[str]) -> list[types.CodeLens]:
@@ -89,6 +91,9 @@ def actions(board: Board, document: Document, at: types.Range, running: set[str]
         return found + [types.CodeAction(command.title, command=command) for command in compiling]
     if kernel := document.kernel_at(line):
         commands = [*_commands(board, document, kernel, running), *_baseline_commands(board, document, kernel)]
+        if board.entry(document, kernel):
+            which = {"uri": document.uri, "kernel": kernel.id}
+            commands.append(types.Command(title="Show results", command=REPORT, arguments=[which]))
         remedies = list(_remedies(board, document, kernel))
         found += [types.CodeAction(c.title, kind=types.CodeActionKind.QuickFix, command=c) for c in remedies]
         return found + [types.CodeAction(c.title, command=c) for c in commands if c not in remedies]

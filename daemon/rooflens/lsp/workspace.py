@@ -1,0 +1,77 @@
+"""Which of the workspace's files hold kernels, and word to the editor when they or their results change."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pygls.lsp.server import LanguageServer
+
+from rooflens.lsp.board import Board
+from rooflens.lsp.documents import path_of
+from rooflens.lsp.editor import Editor
+from rooflens.lsp.restore import POLL_SECONDS
+from rooflens.service.files import files_with_kernels
+from rooflens.store import database
+from rooflens.worker.source_text import may_hold_source
+
+CHANGED = "rooflens/changed"
+SCAN_LIFETIME_SECONDS = 120.0  # not every editor watches files, and none reports those of a moved folder
+
+
+class Workspace:
+    def __init__(self, server: LanguageServer, editor: Editor, board: Board, is_busy: Callable[[], bool]) -> None:
+        self._server = server
+        self._editor = editor
+        self._board = board
+        self._is_busy = is_busy
+        self._scans: dict[Path, tuple[float, set[Path]]] = {}
+        self._scanning = asyncio.Lock()
+        self._is_followed = False
+
+    def folders(self) -> list[Path]:
+        workspace = self._server.workspace
+        uris = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri or ""]
+        return list(dict.fromkeys(filter(None, map(path_of, uris))))
+
+    async def files(self, rescan: bool = False) -> list[Path]:
+        """Those that may hold kernels, open ones outside the folders included."""
+        found: set[Path] = set()
+        async with self._scanning:
+            for folder in self.folders():
+                if rescan or folder not in self._scans or time.monotonic() > self._scans[folder][0]:
+                    paths = await asyncio.to_thread(files_with_kernels, folder)
+                    self._scans[folder] = time.monotonic() + SCAN_LIFETIME_SECONDS, {p.resolve() for p in paths}
+                found |= self._scans[folder][1]
+        return sorted(found | {path for path in self._board.documents if path.suffix == ".py"})
+
+    def touch(self, paths: set[Path]) -> None:
+        for folder, (_, known) in self._scans.items():
+            known.update(path for path in paths - known if _is_source_of(folder, path))
+        self.announce()
+
+    def follow(self) -> None:
+        """From the first question on: an editor that shows no results gets no word of them."""
+        if not self._is_followed:
+            self._is_followed = True
+            self._editor.in_background(self._follow_store())
+
+    def announce(self) -> None:
+        if self._is_followed:
+            self._server.protocol.notify(CHANGED, {})
+
+    async def _follow_store(self) -> None:
+        """For runs in a terminal or another window."""
+        seen = await asyncio.to_thread(database.revision)
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if not self._is_busy() and (now := await asyncio.to_thread(database.revision)) != seen:
+                seen = now
+                self.announce()
+
+
+def _is_source_of(folder: Path, path: Path) -> bool:
+    between = (parent for parent in path.parents if folder in parent.parents)
+    return path.suffix == ".py" and folder in path.parents and all(may_hold_source(str(each)) for each in between)

@@ -1,0 +1,119 @@
+"""Traces and profiles, as tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from rooflens.analysis import units
+from rooflens.analysis.dispatch import TracedKernel
+from rooflens.present import comparison, profile_marks, text
+from rooflens.present.page.markup import Child, Markup, notes, tag
+from rooflens.present.page.states import badge
+from rooflens.present.page.subjects import identifier
+from rooflens.present.page.tables import Cell, number, share, table, whole, words
+from rooflens.present.profile import MOST_ADVICE, MOST_ADVISED_KERNELS, short_name, time_text
+from rooflens.profilers.kernels import Kernel, Range
+from rooflens.service.report.contents import Comparable, Opened
+from rooflens.service.trace import Trace
+
+_NAME_WIDTH = 44
+_LAUNCH = ("Grid", "Block", "Registers", "Shared")
+_PEAKS = {"compute": "Compute", "memory": "Memory", "occupancy": "Occupancy"}
+
+
+def trace_section(traced: Comparable, is_open: bool) -> Markup:
+    first = next(iter(traced.sides.values()))
+    key = identifier(traced.title, list(traced.sides), first.inputs, first.measured_at)
+    sides = [_trace(f"{key}-{index}", *side) for index, side in enumerate(traced.sides.items())]
+    return _card(key, traced.title, "; ".join(first.inputs), traced.stale, sides, is_open)
+
+
+def _trace(key: str, side: str, trace: Trace) -> Child:
+    total, roofline = trace.total_duration_us, trace.roofline
+    facts = (
+        f"{units.duration(total)} a call" if total else "time unknown",
+        roofline and roofline.bottleneck and f"{text.standing(roofline.roofs, ', and ')} ({roofline.bottleneck})",
+        trace.device and f"{text.device_name(trace.device)}, torch {trace.device.torch}",
+        comparison.when(trace.measured_at),
+        "shared by the team" * trace.shared,
+    )
+    rows = [
+        [
+            *(_name(kernel.name), words(kernel.library), words(kernel.op), whole(kernel.launches)),
+            number(kernel.duration_us, units.duration),
+            share(100 * kernel.duration_us / total if total and kernel.duration_us is not None else None),
+            *_launch(kernel),
+        ]
+        for kernel in trace.kernels
+    ]
+    return (
+        tag("p", tag("strong", side), " · ", " · ".join(filter(None, facts)), class_="headline"),
+        notes([trace.message], "note bad"),
+        table(key, ("Kernel", "Library", "Op", "Launches", "Per call", "Share", *_LAUNCH), rows),
+        notes(trace.notes),
+    )
+
+
+def profile_section(opened: Opened) -> Markup:
+    found, key = opened.analysis, identifier(opened.name, opened.analysis.total_kernel_ns)
+    rows = [
+        [
+            *(_name(kernel.name), words(kernel.library), whole(kernel.launches)),
+            *(number(kernel.total_ns, time_text), number(kernel.mean_ns, time_text)),
+            share(None if kernel.share is None else 100 * kernel.share),
+            *(number(kernel.throughput.get(name), units.percent) for name in _PEAKS),
+            *(*_launch(kernel), whole(kernel.vgprs), whole(kernel.sgprs)),
+        ]
+        for kernel in found.kernels
+    ]
+    headings = ("Kernel", "Library", "Launches", "Total", "Mean", "Share", *_PEAKS.values(), *_LAUNCH, "VGPRs", "SGPRs")
+    transfers = [
+        [words(each.name), whole(each.count), number(each.total_ns, time_text), number(each.bytes, units.size)]
+        for each in found.transfers
+    ]
+    body = (
+        tag("p", profile_marks.headline(found), class_="headline"),
+        table(f"{key}-kernels", headings, rows),
+        notes(_advice(found.kernels)),
+        table(f"{key}-transfers", ("Transfer", "Count", "Total", "Bytes"), transfers),
+        table(f"{key}-ranges", ("NVTX range", "Count", "On the host"), _ranges(found.ranges)),
+        table(f"{key}-ops", ("Op", "Count", "Its own time on the host"), _ranges(found.host_ops)),
+        notes(found.notes),
+    )
+    origin = ", ".join(filter(None, [found.format, *found.devices])) + text.on(found.target or "")
+    return _card(key, opened.name, origin, opened.stale, body, True)
+
+
+def _card(key: str, title: str, about: str, stale: bool, body: Child, is_open: bool) -> Markup:
+    heading = tag("strong", text.one_line(title, 200)), badge("stale", "warn") if stale else None
+    warning = notes(["Stale: the code has changed since this was recorded."] * stale, "note warn")
+    summary = tag("summary", heading, tag("span", about, class_="place dim"))
+    return tag("details", summary, warning, body, id=key, class_="card", open=is_open)
+
+
+def _name(name: str) -> Cell:
+    return Cell(
+        text.one_line(name, _NAME_WIDTH) if name.startswith("aten::") else short_name(name, _NAME_WIDTH),
+        name[:200],
+        name,
+    )
+
+
+def _launch(kernel: Kernel | TracedKernel) -> list[Cell]:
+    sizes = [
+        Cell("×".join(map(str, each)), math.prod(each)) if each else number(None)
+        for each in (kernel.grid, kernel.block)
+    ]
+    return [*sizes, whole(kernel.registers), number(kernel.shared_bytes, lambda size: units.binary_size(int(size)))]
+
+
+def _ranges(ranges: Sequence[Range]) -> list[list[Cell]]:
+    return [
+        [words(text.one_line(each.name, 80)), whole(each.count), number(each.total_ns, time_text)] for each in ranges
+    ]
+
+
+def _advice(kernels: Sequence[Kernel]) -> Iterator[str]:
+    for kernel in kernels[:MOST_ADVISED_KERNELS]:
+        yield from (f"{short_name(kernel.name)}: {profile_marks.advice(each)}" for each in kernel.advice[:MOST_ADVICE])

@@ -1,0 +1,1 @@
+"""Gathers what the results page shows. Nothing here runs a kernel."""

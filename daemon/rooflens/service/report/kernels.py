@@ -1,0 +1,88 @@
+"""A file's kernels as they are now, each with what the store knows of it."""
+
+from __future__ import annotations
+
+import sqlite3
+import textwrap
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from rooflens.analysis.results import Result
+from rooflens.discovery.records import Kernel
+from rooflens.service.freshness import Batch, parsed, saved_text
+from rooflens.service.report.contents import Listed, Measured
+from rooflens.store import database, runs
+
+HISTORY_RUNS = 40
+DETAILED_POINTS = 12  # of a sweep: those that get a history and a distribution
+
+
+@dataclass
+class Gatherer:
+    warnings: list[str]
+    buffers: dict[str, str] = field(default_factory=dict)  # unsaved text, by path
+    targets: Collection[str] = ()  # with none, all
+    with_history: bool = True
+
+    def of_files(self, paths: Iterable[Path]) -> list[Listed]:
+        return [listed for path in paths for listed in self.of_file(path)]
+
+    def of_file(self, path: Path, name: str | None = None) -> list[Listed]:
+        """`name` is a kernel's id, its function's name, or the name that its results have."""
+        text = self._text(path) or ""
+        if "benchmark" not in text:
+            return []
+        outline, fingerprints = parsed(text)
+        batches = self._batches(path) if outline.kernels else []
+        found = []
+        for kernel in outline.kernels:
+            own = [batch for batch in batches if batch.runs[0].point.kernel == kernel.id]
+            if name in (None, kernel.id) or (not outline.kernel(name or "") and name in _aliases(kernel, own)):
+                fingerprint = partial(fingerprints.of, kernel)
+                measured = [self._measured(each, each.edit_since(text, fingerprint, self._text)) for each in own]
+                found.append(Listed(path, kernel.id, kernel.line, measured))
+        return found
+
+    def _text(self, path: Path) -> str | None:
+        return self.buffers[str(path)] if str(path) in self.buffers else saved_text(path)
+
+    def _batches(self, path: Path) -> list[Batch]:
+        grouped: dict[tuple[str, str], list[runs.Run]] = {}
+        try:
+            for run in database.transact(partial(runs.latest, path=str(path))):
+                if not self.targets or run.point.target in self.targets:
+                    grouped.setdefault((run.point.kernel, run.point.target), []).append(run)
+        except database.StoreUnavailable as error:
+            self._warn(error)
+        return list(map(Batch, grouped.values()))
+
+    def _measured(self, batch: Batch, edit: str | None) -> Measured:
+        measured = Measured(batch.target, batch.results, edit and f"{edit} has changed", "")
+        if self.with_history:
+            if kernel := batch.kernel:
+                lines = batch.text.split("\n")[kernel.first_line - 1 : kernel.last_line]
+                measured.source = textwrap.dedent("\n".join(lines))
+            try:
+                measured.histories = database.transact(partial(_histories, batch))
+            except database.StoreUnavailable as error:
+                self._warn(error)
+        return measured
+
+    def _warn(self, error: database.StoreUnavailable) -> None:
+        if (warning := f"Results are missing: {error}") not in self.warnings:
+            self.warnings.append(warning)
+
+
+def _aliases(kernel: Kernel, batches: list[Batch]) -> set[str]:
+    return {kernel.function.rpartition(".")[2], *(result.name for batch in batches for result in batch.results)}
+
+
+def _histories(batch: Batch, db: sqlite3.Connection) -> dict[int, list[Result]]:
+    def interest(index: int) -> tuple[bool, float]:
+        result = batch.results[index]
+        return result.status != "ok" or result.is_slower, result.median_us or 0
+
+    chosen = sorted(range(len(batch.runs)), key=interest)[-DETAILED_POINTS:]
+    return {index: runs.recent(db, batch.runs[index].point, HISTORY_RUNS)[::-1] for index in sorted(chosen)}
