@@ -33,8 +33,10 @@ def _trace(key: str, side: str, trace: Trace) -> Child:
     total, roofline = trace.total_duration_us, trace.roofline
     facts = (
         f"{units.duration(total)} a call" if total else "time unknown",
-        roofline and roofline.bottleneck and f"{text.standing(roofline.roofs, ', and ')} ({roofline.bottleneck})",
-        trace.device and f"{text.device_name(trace.device)}, torch {trace.device.torch}",
+        f"{text.standing(roofline.roofs, ', and ')} ({roofline.bottleneck})"
+        if roofline and roofline.bottleneck
+        else "",
+        f"{text.device_name(trace.device)}, torch {trace.device.torch}" if trace.device else "",
         comparison.when(trace.measured_at),
         "shared by the team" * trace.shared,
     )

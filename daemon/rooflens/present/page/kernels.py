@@ -11,6 +11,7 @@ from rooflens.present.headline import headline, verdict
 from rooflens.present.page import tables
 from rooflens.present.page.history import history_chart
 from rooflens.present.page.markup import Child, Markup, notes, tag
+from rooflens.present.page.roofs import roofs_of
 from rooflens.present.page.samples import distribution
 from rooflens.present.page.states import badges, state
 from rooflens.present.page.subjects import Subject, identifier
@@ -73,7 +74,7 @@ def section(subject: Subject, of: int) -> Markup:
 def _point(subject: Subject, result: Result, past: Sequence[Result]) -> Child:
     body = (
         notes([result.message], "note" if result.status == "ok" else "note bad"),
-        notes([result.comparison and comparison.sentence(result)], "note bad" if result.is_slower else "note"),
+        notes([comparison.sentence(result)] if result.comparison else [], "note bad" if result.is_slower else "note"),
         tag("div", history_chart(subject, result, past), distribution(result, subject.colour), class_="charts"),
         tag("dl", ((tag("dt", name), tag("dd", value)) for name, value in _facts(result).items() if value)),
         notes(result.notes),
@@ -86,7 +87,7 @@ def _point(subject: Subject, result: Result, past: Sequence[Result]) -> Child:
 
 
 def _facts(result: Result) -> dict[str, str | None]:
-    device, conditions = result.device, result.conditions
+    device, conditions, baseline = result.device, result.conditions, result.baseline
     counts = (
         f"{units.operations(result.flops)} ({result.flops_source})" if result.flops is not None else "FLOPs unknown",
         f"{units.size(result.bytes)} ({result.bytes_source})" if result.bytes is not None else "bytes unknown",
@@ -94,15 +95,14 @@ def _facts(result: Result) -> dict[str, str | None]:
     measured = (
         comparison.when(result.measured_at),
         comparison.commit(result.commit, result.modified),
-        device and f"{text.device_name(device)}, torch {device.torch}",
-        conditions and f"{conditions.cache} cache",
+        f"{text.device_name(device)}, torch {device.torch}" if device else None,
+        f"{conditions.cache} cache" if conditions else None,
     )
     return {
-        "Roofline": text.standing(result.roofs, ", and "),
+        "Roofline": text.standing(roofs_of(result), ", and "),
         "Work": ", ".join(counts) if result.median_us else None,
         "Inputs": ", ".join(result.inputs),
-        "Baseline": result.baseline
-        and f"{units.duration(result.baseline.median_us)}, {comparison.origin(result.baseline)}",
+        "Baseline": f"{units.duration(baseline.median_us)}, {comparison.origin(baseline)}" if baseline else None,
         "Measured": ", ".join(filter(None, measured)),
         "Advice": result.advice,
     }

@@ -113,6 +113,7 @@ def _marks(chart: Chart, dot: _Dot) -> Child:
     for spot in spots:
         chart.reserve(spot)
     top = [chart.at(dot.intensity, roof)] if roof else []
+    chart.reserve_line(min(spots + top), max(spots + top))
     rate = f"{units.figure(dot.tflops)} TFLOP/s at {units.figure(dot.intensity)} FLOP/byte"
     return (
         line([min(spots + top), max(spots + top)], "stem"),

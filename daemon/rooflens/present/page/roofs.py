@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rooflens.analysis import units
 from rooflens.analysis.results import Result, Roof
@@ -43,7 +43,7 @@ class Limit:
 
 
 def roofs_of(result: Result) -> list[Roof]:
-    return result.roofs or ([result.roof] if result.roof else [])
+    return result.roofs or ([replace(result.roof, pct=result.pct_roofline)] if result.roof else [])
 
 
 def attainable(roof: Roof, intensity: float) -> float | None:
