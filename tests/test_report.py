@@ -90,7 +90,11 @@ def having(element, kind):
 
 
 def chart(page, caption):
-    (figure,) = [each for each in page.iter("figure") if each.findtext("figcaption").startswith(caption)]
+    (figure,) = [
+        each
+        for each in page.iter("figure")
+        if "narrow" not in each.get("class", "") and each.findtext("figcaption").startswith(caption)
+    ]
     return figure.find("svg")
 
 
@@ -121,7 +125,7 @@ def test_the_roofline_puts_each_mark_at_its_value_under_both_roofs(keep, recorde
     keep({"roofs": new.roofs, "roof": new.roof, "pct_roofline": new.pct_roofline})
     svg = chart(report(), "NVIDIA H100")
     expected = {
-        "dot": old.tflops,
+        "triangle": old.tflops,
         "diamond": old.flops / old.ref_median_us / 1e6,
         "square": old.flops / old.comparison.baseline_median_us / 1e6,
         "tick": old.tflops / new.pct_roofline * 100,
@@ -153,7 +157,7 @@ def test_targets_have_their_own_charts_and_histories(keep, recorded):
     keep()
     keep({"target": "box", "device": replace(recorded[0].result.device, name="Other", identity="1/9 units")}, which=0)
     page = report()
-    assert [len(having(chart(page, name), "dot")) for name in ("NVIDIA H100", "Other")] == [1, 1]
+    assert [len(having(chart(page, name), "stem")) for name in ("NVIDIA H100", "Other")] == [1, 1]
     assert words(page).count("It begins with the second timed run") == 2
     assert [words(row["Target"]) for row in rows(report("--target", "box"))] == ["box"]
     assert "no results on typo" in run("--target", "typo")[1]["warnings"][0]

@@ -3,6 +3,7 @@ import * as fs from "node:fs";
 import * as path from "node:path";
 import { test } from "node:test";
 import { openEditor, python, stepsOf } from "./rig.mjs";
+import { resultsPanel } from "./webview.mjs";
 
 const KERNELS = `import time, torch, rooflens
 make = lambda: (torch.randn(512, 1024),)
@@ -122,10 +123,11 @@ test("from the click to the result, in the interpreter that the Python extension
   });
 });
 
+const HOSTILE = "=1+1 <img src=x> [a](command:workbench.action.quit)";
 const NORM = `import torch, rooflens
 from ops import normalise
 
-@rooflens.benchmark(args=lambda: (torch.randn(512, 1024),), ref=lambda x: torch.rms_norm(x, (1024,), eps=1e-6))
+@rooflens.benchmark(${JSON.stringify(HOSTILE)}, args=lambda: (torch.randn(512, 1024),), ref=lambda x: torch.rms_norm(x, (1024,), eps=1e-6))
 def rms_kernel(x):
     return normalise(x)
 `;
@@ -136,14 +138,16 @@ const OPS = `def normalise(x):
 
 test("a slowdown in an imported function is a warning until it is accepted", async (t) => {
   const editor = await openEditor({
-    files: { "k.py": NORM, "ops.py": OPS },
-    machine: { "rooflens.python": python },
-    user: { "rooflens.benchOnSave": true, "workbench.editor.enablePreview": false },
+    files: { "k.py": NORM, "ops.py": OPS, "it's bare/python": `#!/bin/sh\nexec "${python}" -I -S "$@"\n` },
+    machine: { "rooflens.serverCommand": ["/bin/sh", "-c", `echo $$ >> "$HOME/servers"; exec "${python}" -m rooflens serve`] },
+    user: { "rooflens.benchOnSave": true, "workbench.editor.enablePreview": false, "terminal.integrated.gpuAcceleration": "off" },
   });
   t.after(editor.close);
   const { page } = editor;
   const step = stepsOf(t, editor);
   const show = (name) => page.locator(".explorer-viewlet .monaco-list-row", { hasText: name }).dblclick();
+  const panel = resultsPanel(page);
+  const message = (text) => page.locator(".notification-list-item-message", { hasText: text });
   const append = async (text) => {
     await show("ops.py");
     await editor.line(/return\sx\s\*\sscale/).click();
@@ -167,6 +171,40 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
     assert.match(await hover.innerText(), /slower than baseline .*\+1 sin.*allocated .*Edited: ops\.py/);
   });
 
+  await step("the panel draws the slowdown, and a hostile name stays text", async () => {
+    const hover = page.locator(".monaco-hover:visible").first();
+    assert.ok((await hover.innerText()).includes(HOSTILE));
+    assert.equal(await hover.locator("img, a[data-href*=quit]").count(), 0);
+    await page.mouse.move(0, 0);
+    await editor.line(/def\srms_kernel/).click({ position: { x: 60, y: 8 } });
+    await page.keyboard.press("Control+.");
+    await page.locator(".action-widget .monaco-list-row", { hasText: "Show results" }).waitFor();
+    await page.keyboard.press("ArrowUp");
+    await page.keyboard.press("Enter");
+    assert.equal(await panel.locator("#results td").first().textContent(), HOSTILE);
+    assert.equal(await panel.locator("img, a[href^=command]").count(), 0);
+    for (const mark of [".narrow .chart .diamond", ".narrow .chart .square", ".chart .triangle.slower", ".bin"]) {
+      await panel.locator(mark).first().waitFor({ state: "attached" });
+    }
+  });
+
+  await step("a point leads to its source, and a refresh keeps the sort and the scroll", async () => {
+    await show("ops.py");
+    await panel.locator(".narrow .chart .triangle").click();
+    await editor.statusItem("Ln 5, Col 1").waitFor();
+    await panel.getByRole("button", { name: "Median" }).click();
+    await panel.locator("html").evaluate((root) => root.scrollTo(0, 150));
+    await editor.line(/return\snormalise/).click({ position: { x: 60, y: 8 } });
+    await page.keyboard.press("End");
+    await page.keyboard.insertText("*2");
+    await panel.locator("#results .badge", { hasText: "stale" }).waitFor();
+    assert.equal(await panel.locator("th[aria-sort=descending]").textContent(), "Median");
+    assert.equal(await panel.locator("html").evaluate((root) => root.scrollTop), 150);
+    await page.keyboard.press("Backspace");
+    await page.keyboard.press("Backspace");
+    await page.locator(".tab", { hasText: "Rooflens Results" }).click({ button: "middle" });
+  });
+
   await step("the diff shows the edit", async () => {
     await page.keyboard.press("Escape");
     await page.mouse.move(0, 0);
@@ -185,8 +223,19 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
     await editor.lens(/^[\d.]+\s[µm]s.*correct/).waitFor();
   });
 
-  await step("the result is back after a restart", async () => {
-    await editor.palette("Rooflens: Restart");
+  await step("a crashed server is restarted up to a limit, and the result is back after a restart", async () => {
+    const servers = () => fs.readFileSync(path.join(editor.home, "servers"), "utf8").trim().split("\n").map(Number);
+    for (let crashes = 0; crashes < 4; crashes++) {
+      while (servers().length === crashes) {
+        await page.waitForTimeout(50);
+      }
+      await editor.statusItem(crashes ? "Rooflens: starting" : /\((cpu|cuda:0|mps)\)/).waitFor();
+      process.kill(servers().at(-1), "SIGKILL");
+      await editor.statusItem("Rooflens: starting").waitFor({ state: "hidden" });
+    }
+    await message("crashed 4 times").waitFor();
+    assert.equal(servers().length, 4);
+    await page.getByRole("button", { name: "Restart", exact: true }).click();
     await editor.statusItem("Rooflens: starting").waitFor();
     await editor.lens(/^[\d.]+\s[µm]s.*correct/).waitFor();
   });
@@ -196,6 +245,31 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
     await page.keyboard.press("Control+S");
     await show("k.py");
     await editor.lens(/^wrong/).waitFor();
+  });
+
+  await step("the view lists the kernel, and runs them all", async () => {
+    await append(" - 1");
+    await page.locator('.activitybar [aria-label^="Rooflens"]').first().click();
+    const row = (text) => page.locator(".sidebar .monaco-list-row", { hasText: text });
+    await row(/rms_kernel.*stale/).waitFor();
+    await page.getByRole("button", { name: "Benchmark All Kernels in Workspace" }).click();
+    await row(/rms_kernel.*correct/).click();
+    await editor.line(/def\srms_kernel/).waitFor();
+  });
+
+  await step("an interpreter without the package gets the install typed, and not run", async () => {
+    const extensions = path.join(editor.home, "extensions");
+    const bundled = path.join(extensions, fs.readdirSync(extensions).find((name) => name.startsWith("rooflens.")), "bundled");
+    if (!fs.existsSync(bundled)) {
+      fs.mkdirSync(bundled);
+      fs.writeFileSync(path.join(bundled, "rooflens-0-py3-none-any.whl"), ""); // only its name is read
+    }
+    fs.chmodSync(path.join(editor.folder, "it's bare/python"), 0o755);
+    fs.mkdirSync(path.join(editor.folder, ".vscode"));
+    fs.writeFileSync(path.join(editor.folder, ".vscode/settings.json"), JSON.stringify({ "rooflens.python": "./it's bare/python" }));
+    await page.getByRole("button", { name: "Type the Command in a Terminal" }).click();
+    const terminal = page.locator(".xterm-rows", { hasText: /any\.whl/ });
+    assert.match((await terminal.textContent()).replace(/\s+/g, " ").trim(), /\/it'\\''s bare\/python' -m pip install --no-deps \S+\/bundled\/rooflens-\S+\.whl$/);
   });
 });
 

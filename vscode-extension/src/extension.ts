@@ -2,11 +2,15 @@
 
 import * as vscode from "vscode";
 import { DIFF_COMMAND } from "./diff";
+import { InstallOffer } from "./install";
 import { Interpreters } from "./interpreter";
+import { KernelList, type Node } from "./kernels";
+import { ResultsPanel, revealLine } from "./panel";
 import { Server } from "./server";
 import { StatusItem } from "./status";
 import { TargetPicker } from "./targets";
 import { TracePrompt } from "./trace";
+import { benchExample, openExample } from "./walkthrough";
 
 let running: Server | undefined;
 
@@ -16,6 +20,10 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const interpreters = await Interpreters.create(log);
   const server = new Server(interpreters, status, log, context.extensionPath);
   running = server;
+  const started = server.restart();
+  const panel = new ResultsPanel(server);
+  const kernels = new KernelList(server);
+  const install = new InstallOffer(interpreters, context);
 
   const atCursor = (command: string, more: object = {}) => async () => {
     const editor = vscode.window.activeTextEditor;
@@ -66,6 +74,16 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     log,
     status,
     server,
+    panel,
+    kernels,
+    vscode.commands.registerCommand("rooflens.showResults", () => panel.show()),
+    vscode.commands.registerCommand("rooflens.showNode", (node?: Node) => panel.show({ uri: node?.uri, kernel: node?.kernel })),
+    vscode.commands.registerCommand("rooflens.benchNode", ({ uri, kernel }: Node) => server.execute("rooflens.bench", { uri, kernel })),
+    vscode.commands.registerCommand("rooflens.benchAll", () => kernels.runAll()),
+    vscode.commands.registerCommand("rooflens.rescanKernels", () => kernels.load(true)),
+    vscode.commands.registerCommand("rooflens.revealKernel", revealLine),
+    vscode.commands.registerCommand("rooflens.openExample", () => openExample(context)),
+    vscode.commands.registerCommand("rooflens.benchExample", () => benchExample(context, server, panel)),
     vscode.commands.registerCommand("rooflens.benchAtCursor", atCursor("rooflens.bench")),
     vscode.commands.registerCommand("rooflens.benchFile", atCursor("rooflens.bench", { line: undefined })),
     vscode.commands.registerCommand("rooflens.benchAgainst", benchAgainst),
@@ -89,15 +107,21 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.showLog", () => log.show()),
     vscode.commands.registerCommand("rooflens.restart", () => server.restart()),
     interpreters.onDidChange(() => void server.reconfigure()),
+    interpreters.onDidChange(() => install.considerAll()),
+    vscode.workspace.onDidOpenTextDocument((document) => install.consider(document)),
+    vscode.workspace.onDidSaveTextDocument((document) => install.consider(document)),
+    vscode.workspace.onDidChangeWorkspaceFolders(() => server.reconfigure()),
     vscode.workspace.onDidChangeConfiguration((event) => {
       if (event.affectsConfiguration("rooflens.serverCommand")) {
         void server.restart();
       } else if (event.affectsConfiguration("rooflens")) {
         void server.reconfigure();
+        install.considerAll();
       }
     }),
   );
-  await server.restart();
+  install.considerAll();
+  await started;
 }
 
 export async function deactivate(): Promise<void> {

@@ -1,5 +1,7 @@
 /** Which Python runs a file's kernels. */
 
+import { homedir } from "node:os";
+import * as path from "node:path";
 import { PVSC_EXTENSION_ID, PythonExtension } from "@vscode/python-extension";
 import * as vscode from "vscode";
 
@@ -26,6 +28,13 @@ export class Interpreters {
     // The selection may be an environment's folder rather than its executable.
     const resolved = await this.python.environments.resolveEnvironment(selected);
     return resolved?.executable.uri?.fsPath;
+  }
+
+  /** As a program that can be started from any folder. */
+  async program(file: vscode.Uri): Promise<string | undefined> {
+    const folder = vscode.workspace.getWorkspaceFolder(file)?.uri.fsPath ?? path.dirname(file.fsPath);
+    const python = (await this.forResource(file))?.replace("${workspaceFolder}", () => folder).replace(/^~(?=\/)/, homedir);
+    return python?.includes("/") ? path.resolve(folder, python) : python;
   }
 
   onDidChange(listener: () => void): vscode.Disposable {

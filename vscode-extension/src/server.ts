@@ -1,10 +1,12 @@
 /** Starts, restarts and stops the language server. */
 
 import * as vscode from "vscode";
-import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions } from "vscode-languageclient/node";
+import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions, State } from "vscode-languageclient/node";
+import { Crashes } from "./crashes";
 import { BaselineDiff, DIFF_COMMAND, type Differences } from "./diff";
 import type { Interpreters } from "./interpreter";
 import { locateServer } from "./locate";
+import { REPORT_COMMAND } from "./panel";
 import type { Status, StatusItem } from "./status";
 
 // Native sources are synchronised so that a kernel builds from their unsaved text.
@@ -17,6 +19,10 @@ const NOT_FOUND =
 export class Server implements vscode.Disposable {
   private client: LanguageClient | undefined;
   private readonly diff = new BaselineDiff();
+  private readonly changed = new vscode.EventEmitter<void>();
+  /** Also when the server stops or starts. */
+  readonly onDidChangeResults = this.changed.event;
+  private whyOff = NOT_FOUND;
   private starting = Promise.resolve();
   private readonly watcher = vscode.workspace.createFileSystemWatcher(`**/*.{py,${NATIVE}}`);
 
@@ -45,12 +51,21 @@ export class Server implements vscode.Disposable {
   }
 
   async execute<Answer>(command: string, argument: object): Promise<Answer | undefined> {
-    await this.starting;
-    if (this.client?.isRunning()) {
+    if (await this.isUp()) {
       return vscode.commands.executeCommand<Answer>(command, argument);
     }
-    void vscode.window.showErrorMessage(NOT_FOUND);
+    void this.complain();
     return undefined;
+  }
+
+  /** For what the user did not ask for, so a failure goes only to the log. */
+  async ask<Answer>(command: string, argument: object): Promise<Answer | undefined> {
+    try {
+      return (await this.isUp()) ? await this.client?.sendRequest<Answer>("workspace/executeCommand", { command, arguments: [argument] }) : undefined;
+    } catch (error) {
+      this.log.warn(`${command}: ${String(error)}`);
+      return undefined;
+    }
   }
 
   async stop(): Promise<void> {
@@ -62,11 +77,30 @@ export class Server implements vscode.Disposable {
   dispose(): void {
     this.watcher.dispose();
     this.diff.dispose();
+    this.changed.dispose();
+  }
+
+  private async isUp(): Promise<boolean> {
+    await this.starting;
+    if (this.client?.state === State.Starting) {
+      await this.client.start().catch(() => undefined); // after a crash; a failure is in the log
+    }
+    return this.client?.isRunning() ?? false;
+  }
+
+  private async complain(): Promise<void> {
+    const choice = await vscode.window.showErrorMessage(this.whyOff, "Show Log", "Restart");
+    if (choice === "Restart") {
+      await this.restart();
+    } else if (choice) {
+      this.log.show();
+    }
   }
 
   private async start(): Promise<void> {
     await this.stop();
     this.status.reset();
+    this.whyOff = NOT_FOUND;
     try {
       const [command, ...args] = (await locateServer(this.interpreters, this.cwd, this.log)) ?? [];
       if (!command) {
@@ -79,9 +113,17 @@ export class Server implements vscode.Disposable {
       }
       this.client = new LanguageClient("rooflens", "Rooflens", { command, args, options: { cwd: this.cwd } }, this.options());
       this.client.onNotification("rooflens/status", (status: Status) => this.status.update(status));
+      this.client.onNotification("rooflens/changed", () => this.changed.fire());
+      this.client.onDidChangeState(({ newState }) => {
+        if (newState === State.Starting) {
+          this.status.reset();
+        }
+        this.changed.fire();
+      });
       await this.client.start();
     } catch (error) {
-      this.status.fail(`The language server did not start: ${String(error)}`);
+      this.whyOff = `The language server did not start: ${String(error)}`;
+      this.status.fail(this.whyOff);
     }
   }
 
@@ -92,9 +134,24 @@ export class Server implements vscode.Disposable {
         { scheme: "file", pattern: `**/*.{${NATIVE}}` },
       ],
       outputChannel: this.log,
+      errorHandler: new Crashes((message) => {
+        this.whyOff = message;
+        this.status.fail(message);
+        void this.complain();
+      }),
       synchronize: { fileEvents: this.watcher },
       middleware: {
         executeCommand: async (command, args: object[], next): Promise<unknown> => {
+          if (command === REPORT_COMMAND) {
+            return vscode.commands.executeCommand("rooflens.showNode", args[0]);
+          }
+          if (command === "rooflens.bench") {
+            const report = (await next(command, args)) as { results: unknown[] } | undefined;
+            if (report?.results.length) {
+              void vscode.commands.executeCommand("setContext", "rooflens.hasResult", true); // ends the walkthrough
+            }
+            return report;
+          }
           if (command !== DIFF_COMMAND) {
             return next(command, args);
           }

@@ -30,6 +30,9 @@ export class StatusItem implements vscode.Disposable {
 
   update(status: Status): void {
     this.byFile.set(status.uri, status);
+    if (status.device) {
+      void vscode.commands.executeCommand("setContext", "rooflens.hasDevice", true); // a step of the walkthrough
+    }
     const active = vscode.window.activeTextEditor?.document.uri.toString() ?? "";
     this.render(this.byFile.get(active) ?? status);
   }

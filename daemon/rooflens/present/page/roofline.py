@@ -16,6 +16,8 @@ from rooflens.present.page.subjects import Subject, baseline_us
 
 MOST_LABELS = 16
 MOST_NAMED_ABSENT = 8
+# Each is drawn twice and page.css shows one, since a chart scaled down to a side panel cannot be read.
+_SIZES = {"wide": (720, 390), "narrow": (450, 340)}
 
 
 @dataclass
@@ -54,7 +56,8 @@ def rooflines(subjects: Sequence[Subject]) -> Child:
                 absent.append(f"{columns.title(result)} ({_why_absent(result)})")
     more = f", and {len(absent) - MOST_NAMED_ABSENT} more" * (len(absent) > MOST_NAMED_ABSENT)
     left_out = [f"Not on a roofline: {', '.join(absent[:MOST_NAMED_ABSENT])}{more}."] if absent else []
-    return [_figure(caption, dots) for (caption, _), dots in by_device.items()], notes(left_out)
+    figures = [_figure(caption, dots, size) for (caption, _), dots in by_device.items() for size in _SIZES]
+    return figures, notes(left_out)
 
 
 def _why_absent(result: Result) -> str:
@@ -65,9 +68,9 @@ def _why_absent(result: Result) -> str:
     return "FLOPs unknown" if result.flops is None else "bytes unknown"
 
 
-def _figure(caption: str, dots: list[_Dot]) -> Markup:
+def _figure(caption: str, dots: list[_Dot], size: str) -> Markup:
     limits = roofs.limits(dot.result for dot in dots)
-    chart, unit = _chart(dots, limits)
+    chart, unit = _chart(dots, limits, size)
     labels = [limit.label(unit) for limit in limits]
     marks: list[Child] = [limit.draw(chart, label) for limit, label in zip(limits, labels)]
     by_subject: dict[str, list[_Dot]] = {}
@@ -79,7 +82,8 @@ def _figure(caption: str, dots: list[_Dot]) -> Markup:
         written = chart.label_along(*limit.ends(chart, max(limit.rates)), label, "roof-name")
         marks.append(written)
         legend += [] if written else [key(label, f"roof {limit.source}")]
-    for name, own in by_subject.items():
+    # The slower come last, so that no mark hides theirs.
+    for name, own in sorted(by_subject.items(), key=lambda item: any(dot.result.is_slower for dot in item[1])):
         subject, last = own[0].subject, max(own, key=lambda dot: dot.intensity)
         remarks = ["stale"] * bool(subject.measured.stale) + ["unstable"] * any(
             "unstable" in flags(d.result) for d in own
@@ -90,10 +94,10 @@ def _figure(caption: str, dots: list[_Dot]) -> Markup:
         marks.append(
             subject.to_source(drawn[name], written, kind=subject.colour + " stale" * bool(subject.measured.stale))
         )
-    return chart.figure(caption, marks, legend, class_="roofline")
+    return chart.figure(caption, marks, legend, class_=f"roofline {size}")
 
 
-def _chart(dots: list[_Dot], limits: list[roofs.Limit]) -> tuple[Chart, tuple[float, str]]:
+def _chart(dots: list[_Dot], limits: list[roofs.Limit], size: str) -> tuple[Chart, tuple[float, str]]:
     compute = [limit for limit in limits if not limit.is_memory]
     ridges = [max(limit.rates) / max(limit.meets) for limit in compute if limit.meets]
     across = [dot.intensity for dot in dots]
@@ -103,7 +107,7 @@ def _chart(dots: list[_Dot], limits: list[roofs.Limit]) -> tuple[Chart, tuple[fl
     rates += [max(limit.rates) * max(across) for limit in limits if limit.is_memory and not limit.meets]
     scale, unit = (1.0, "TFLOP/s") if max(rates) >= 1 else (1e3, "GFLOP/s")
     y = scales.logarithmic(f"Performance ({unit})", rates, lambda rate: scales.plain(scale * rate), room=2.2)
-    return Chart(x, y, 680, 380), (scale, unit)
+    return Chart(x, y, *_SIZES[size]), (scale, unit)
 
 
 def _marks(chart: Chart, dot: _Dot) -> Child:
@@ -119,7 +123,9 @@ def _marks(chart: Chart, dot: _Dot) -> Child:
         line([min(spots + top), max(spots + top)], "stem"),
         [mark("tick", spot) for spot in top],
         [mark(shape, spot, title=dot.subject.describe(result, title)) for shape, spot, title in beside],
-        mark("dot", at, title=dot.subject.describe(result, headline([result]), rate)),
+        mark(
+            "triangle" if result.is_slower else "dot", at, title=dot.subject.describe(result, headline([result]), rate)
+        ),
     )
 
 
@@ -128,6 +134,7 @@ def _legend(dots: list[_Dot], limits: list[roofs.Limit]) -> list[Markup]:
     sources = {limit.source for limit in limits}
     named: tuple[tuple[Shape, str], ...] = (("diamond", "reference"), ("square", "baseline"))
     legend = [key("kernel", "", "dot"), *(key(name, "", shape) for shape, name in named if shape in shapes)]
+    legend += [key("slower than its baseline", "", "triangle")] * any(dot.result.is_slower for dot in dots)
     legend += [key("its own roof", "", "tick")] * any(dot.roof() for dot in dots)
     legend += [key(f"{source} roof", f"roof {source}") for source in sorted(sources)]
     unknown = [name for name in ("datasheet", "measured") if name not in sources]

@@ -1,0 +1,96 @@
+/** The results panel: shows the page that the server renders, and relays clicks on it. */
+
+import * as vscode from "vscode";
+import { Refresher } from "./refresher";
+import type { Server } from "./server";
+
+export const REPORT_COMMAND = "rooflens.report";
+const VIEW_TYPE = "rooflens.results";
+
+/** The answer of `rooflens.report`. */
+interface Page {
+  html: string | null;
+  error: string | null;
+}
+
+/** What page.js posts. */
+interface Click {
+  open?: string;
+  line?: number;
+  all?: boolean;
+}
+
+export async function revealLine(uri: string, line: number, viewColumn?: vscode.ViewColumn): Promise<void> {
+  const file = vscode.Uri.parse(uri);
+  if (file.scheme === "file") {
+    const visible = vscode.window.visibleTextEditors.find((editor) => editor.document.uri.fsPath === file.fsPath);
+    await vscode.window.showTextDocument(file, { selection: new vscode.Range(line, 0, line, 0), viewColumn: visible?.viewColumn ?? viewColumn });
+  }
+}
+
+export class ResultsPanel implements vscode.Disposable {
+  private panel: vscode.WebviewPanel | undefined;
+  private subject: object = {};
+  private readonly refresher = new Refresher(() => this.load());
+  private readonly listeners: vscode.Disposable;
+
+  constructor(private readonly server: Server) {
+    this.listeners = vscode.Disposable.from(
+      server.onDidChangeResults(() => this.refresher.soon()),
+      vscode.window.registerWebviewPanelSerializer(VIEW_TYPE, {
+        deserializeWebviewPanel: (panel) => {
+          this.adopt(panel);
+          return this.refresher.now();
+        },
+      }),
+    );
+  }
+
+  /** `subject` is a file or a kernel, as `rooflens.report` takes them. By default, the workspace. */
+  show(subject: object = {}): Promise<void> {
+    this.subject = subject;
+    if (this.panel) {
+      this.panel.reveal(undefined, true);
+    } else {
+      const beside = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true };
+      this.adopt(vscode.window.createWebviewPanel(VIEW_TYPE, "Rooflens Results", beside, { enableFindWidget: true }));
+    }
+    return this.refresher.now();
+  }
+
+  dispose(): void {
+    this.listeners.dispose();
+    this.refresher.dispose();
+  }
+
+  private adopt(panel: vscode.WebviewPanel): void {
+    this.panel = panel;
+    panel.webview.options = { enableScripts: true, enableForms: false, localResourceRoots: [] };
+    panel.onDidDispose(() => (this.panel = undefined));
+    panel.onDidChangeViewState(() => this.refresher.soon());
+    panel.webview.onDidReceiveMessage(async ({ open, line, all }: Click) => {
+      if (all) {
+        await this.show();
+      } else if (open) {
+        await revealLine(open, line ?? 0, panel.viewColumn === vscode.ViewColumn.One ? vscode.ViewColumn.Beside : vscode.ViewColumn.One);
+      }
+    });
+  }
+
+  private async load(): Promise<void> {
+    if (!this.panel?.visible) {
+      return;
+    }
+    const page = await this.server.ask<Page>(REPORT_COMMAND, { ...this.subject, show: false });
+    if (page?.error && Object.keys(this.subject).length) {
+      this.subject = {}; // its file or kernel is gone
+      await this.load();
+    } else if (this.panel) {
+      // Old figures must not stay up when nothing can say that they have gone stale.
+      this.panel.webview.html = page?.html ?? UNAVAILABLE;
+    }
+  }
+}
+
+const UNAVAILABLE = `<!DOCTYPE html><meta http-equiv="Content-Security-Policy" content="default-src 'none'">
+<p>The Rooflens language server did not answer. Run <b>Rooflens: Show Log</b> to see why, then <b>Rooflens: Restart</b>.</p>`;

@@ -1,0 +1,34 @@
+/** Runs one refresh at a time, and makes one of a burst of changes. */
+
+import type * as vscode from "vscode";
+
+const PAUSE_MILLISECONDS = 400;
+
+export class Refresher implements vscode.Disposable {
+  private timer: NodeJS.Timeout | undefined;
+  private last = Promise.resolve();
+  private isQueued = false;
+
+  constructor(private readonly refresh: () => Promise<void>) {}
+
+  soon(): void {
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => void this.now(), PAUSE_MILLISECONDS);
+  }
+
+  now(): Promise<void> {
+    const run = () => {
+      this.isQueued = false;
+      return this.refresh();
+    };
+    if (!this.isQueued) {
+      this.isQueued = true;
+      this.last = this.last.then(run, run);
+    }
+    return this.last;
+  }
+
+  dispose(): void {
+    clearTimeout(this.timer);
+  }
+}

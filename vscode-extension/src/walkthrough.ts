@@ -1,0 +1,29 @@
+/** The walkthrough's example, from opening it to its first result. */
+
+import { existsSync } from "node:fs";
+import { copyFile, mkdir } from "node:fs/promises";
+import * as path from "node:path";
+import * as vscode from "vscode";
+import type { ResultsPanel } from "./panel";
+import type { Server } from "./server";
+
+const EXAMPLE = "first_kernel.py";
+
+/** A copy in the extension's storage: the user may edit it, and their workspace gains no file. */
+export async function openExample(context: vscode.ExtensionContext): Promise<string> {
+  const copy = path.join(context.globalStorageUri.fsPath, EXAMPLE);
+  if (!existsSync(copy)) {
+    await mkdir(path.dirname(copy), { recursive: true });
+    await copyFile(context.asAbsolutePath(`media/${EXAMPLE}`), copy);
+  }
+  const editor = await vscode.window.showTextDocument(vscode.Uri.file(copy), { viewColumn: vscode.ViewColumn.One, preview: false });
+  return editor.document.uri.toString();
+}
+
+export async function benchExample(context: vscode.ExtensionContext, server: Server, panel: ResultsPanel): Promise<void> {
+  const uri = await openExample(context);
+  const report = await server.execute<{ results: unknown[] }>("rooflens.bench", { uri });
+  if (report?.results.length) {
+    await panel.show({ uri });
+  }
+}
