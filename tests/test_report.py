@@ -127,7 +127,7 @@ def test_the_roofline_puts_each_mark_at_its_value_under_both_roofs(keep, recorde
     expected = {
         "triangle": old.tflops,
         "diamond": old.flops / old.ref_median_us / 1e6,
-        "square": old.flops / old.comparison.baseline_median_us / 1e6,
+        "square": old.tflops * old.comparison.ratio,
         "tick": old.tflops / new.pct_roofline * 100,
     }
     assert {shape: rate_at(svg, spot(having(svg, shape)[0])[1]) for shape in expected} == pytest.approx(

@@ -7,7 +7,7 @@ import { resultsPanel } from "./webview.mjs";
 
 const PICTURES = {
   lens: { examples: ["softmax.py"], viewport: { width: 980, height: 660 }, take: lens },
-  results: { examples: ["softmax.py", "matmul.py", "stream.py"], viewport: { width: 1500, height: 1060 }, take: results },
+  results: { examples: ["softmax.py", "matmul.py", "stream.py"], viewport: { width: 1640, height: 1000 }, take: results },
 };
 
 async function lens(editor, save) {
@@ -46,6 +46,7 @@ async function results(editor, save) {
   await save("results-dark");
   await editor.palette("Toggle between Light/Dark Themes");
   await panel.locator("body.vscode-light").waitFor();
+  await panel.locator("#results a", { hasText: "split_k_matmul" }).first().click();
   await save("results-light");
 }
 

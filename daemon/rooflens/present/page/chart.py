@@ -59,6 +59,7 @@ class Chart:
         self.top, self.bottom = 10.0, height - 38.0
         self._width, self._height = width, height
         self._taken: list[_Box] = []
+        self._faint: list[_Box] = []  # thin lines, which a label crosses only if it must
 
     def at(self, x: float, y: float) -> Spot:
         return self._across(x), self._down(y)
@@ -69,26 +70,30 @@ class Chart:
     def label_beside(self, at: Spot, label: str, kind: str) -> Markup | None:
         """In the nearest free place, with a line to it if that is far. None if there is no room."""
         width = width_of(label)
-        for drop in (0, 14, -14, 28, -28, 42, -42, 56, 70, 84):
+        near, far = (0, 14, -14), (28, -28, 42, -42, 56, 70, 84)
+        for drop, avoided in [*((drop, self._faint) for drop in near), *((drop, []) for drop in near + far)]:
             for side in (1, -1):
                 x, y = at[0] + side * (10 + abs(drop) / 3), at[1] + drop
-                if self._claim([(min(x, x + side * width), y - 6.5, max(x, x + side * width), y + 6.5)]):
+                if self._claim([(min(x, x + side * width), y - 6.5, max(x, x + side * width), y + 6.5)], avoided):
                     written = tag("text", label, x=x, y=y + 4, text_anchor="start" if side > 0 else "end")
                     return tag("g", line([at, (x - 2 * side, y)], "leader") if drop else None, written, class_=kind)
         return None
 
-    def label_along(self, start: Spot, end: Spot, label: str, kind: str) -> Markup | None:
+    def label_along(self, start: Spot, end: Spot, label: str, kind: str, only_below: bool) -> Markup | None:
         """Above or below a line that runs from left to right. None if there is no room."""
         angle, width = math.atan2(end[1] - start[1], end[0] - start[0]), width_of(label)
         cos, sin, last = math.cos(angle), math.sin(angle), int(math.dist(start, end) - width)
-        for offset in (-9, 10):
+        for offset in (11,) if only_below else (-10, 11):
             for along in range(6, last, 12) if sin else range(last - 4, 0, -12):
                 x, y = start[0] + along * cos - offset * sin, start[1] + along * sin + offset * cos
                 spots = [(x + step * cos, y + step * sin) for step in range(4, int(width), 6)]
-                if self._claim([(a - 5, b - 5, a + 5, b + 5) for a, b in spots]):
+                if self._claim([(a - 6, b - 6, a + 6, b + 6) for a, b in spots]):
                     turned = f"translate({x:.1f} {y:.1f}) rotate({math.degrees(angle):.1f})"
                     return tag("text", label, y=4, transform=turned, class_=kind)
         return None
+
+    def avoid_upright(self, bottom: Spot, top: Spot) -> None:
+        self._faint.append((top[0] - 1, top[1], bottom[0] + 1, bottom[1]))
 
     def reserve_line(self, start: Spot, end: Spot) -> None:
         steps = int(math.dist(start, end) / 6) + 1
@@ -107,11 +112,11 @@ class Chart:
     def _down(self, y: float) -> float:
         return self.bottom - self.y.fraction(y) * (self.bottom - self.top)
 
-    def _claim(self, boxes: list[_Box]) -> bool:
+    def _claim(self, boxes: list[_Box], avoided: Sequence[_Box] = ()) -> bool:
         for left, top, right, bottom in boxes:
             if left < self.left or right > self.right or top < self.top - 6 or bottom > self.bottom:
                 return False
-            if any(left < b[2] and b[0] < right and top < b[3] and b[1] < bottom for b in self._taken):
+            if any(left < b[2] and b[0] < right and top < b[3] and b[1] < bottom for b in (*self._taken, *avoided)):
                 return False
         self._taken += boxes
         return True

@@ -10,9 +10,9 @@ from rooflens.analysis.results import Result
 from rooflens.present import columns, text
 from rooflens.present.headline import flags, headline, verdict
 from rooflens.present.page import roofs, scales
-from rooflens.present.page.chart import Chart, Shape, key, line, mark
+from rooflens.present.page.chart import Chart, Shape, Spot, key, line, mark
 from rooflens.present.page.markup import Child, Markup, notes, tag
-from rooflens.present.page.subjects import Subject, baseline_us
+from rooflens.present.page.subjects import Subject, baseline_us, beside_text
 
 MOST_LABELS = 16
 MOST_NAMED_ABSENT = 8
@@ -31,16 +31,21 @@ class _Dot:
         """The reference and the baseline do the same job, so they are drawn as the same work in their own times."""
         result = self.result
         others: tuple[tuple[Shape, str, float | None], ...] = (
-            ("diamond", "Its reference", result.ref_median_us),
-            ("square", "Its baseline", baseline_us(result)),
+            ("diamond", "reference", result.ref_median_us),
+            ("square", "baseline", baseline_us(result)),
         )
         for shape, name, time in others:
             if time and result.median_us:
-                yield shape, self.tflops * result.median_us / time, f"{name}: {units.duration(time)}"
+                yield shape, self.tflops * result.median_us / time, beside_text(result, name, time)
 
     def roof(self) -> float | None:
         result = self.result
         return roofs.attainable(result.roof, self.intensity) if result.roof and result.pct_roofline else None
+
+    def stem(self, chart: Chart) -> tuple[Spot, Spot]:
+        """The line that joins its marks."""
+        rates = list(filter(None, (self.tflops, self.roof(), *(rate for _, rate, _ in self.beside()))))
+        return chart.at(self.intensity, min(rates)), chart.at(self.intensity, max(rates))
 
 
 def rooflines(subjects: Sequence[Subject]) -> Child:
@@ -79,7 +84,8 @@ def _figure(caption: str, dots: list[_Dot], size: str) -> Markup:
     drawn = {name: [_marks(chart, dot) for dot in own] for name, own in by_subject.items()}
     legend = _legend(dots, limits)
     for limit, label in zip(limits, labels):
-        written = chart.label_along(*limit.ends(chart, max(limit.rates)), label, "roof-name")
+        is_inner = limit.source == "measured" and any(other.source == "datasheet" for other in limits)
+        written = chart.label_along(*limit.ends(chart, max(limit.rates)), label, "roof-name", only_below=is_inner)
         marks.append(written)
         legend += [] if written else [key(label, f"roof {limit.source}")]
     # The slower come last, so that no mark hides theirs.
@@ -91,6 +97,7 @@ def _figure(caption: str, dots: list[_Dot], size: str) -> Markup:
         label = text.one_line(subject.name, 28) + (f" ({', '.join(remarks)})" if remarks else "")
         is_named = len(by_subject) <= MOST_LABELS or any(dot.result.is_slower for dot in own)
         written = chart.label_beside(chart.at(last.intensity, last.tflops), label, "name") if is_named else None
+        legend += [key(label, subject.colour, "dot")] * (written is None and len(by_subject) <= MOST_LABELS)
         marks.append(
             subject.to_source(drawn[name], written, kind=subject.colour + " stale" * bool(subject.measured.stale))
         )
@@ -101,7 +108,9 @@ def _chart(dots: list[_Dot], limits: list[roofs.Limit], size: str) -> tuple[Char
     compute = [limit for limit in limits if not limit.is_memory]
     ridges = [max(limit.rates) / max(limit.meets) for limit in compute if limit.meets]
     across = [dot.intensity for dot in dots]
-    x = scales.logarithmic("Arithmetic intensity (FLOP/byte)", across + [6 * ridge for ridge in ridges], room=3)
+    x = scales.logarithmic(
+        "Arithmetic intensity (FLOP/byte)", across + [side * ridge for ridge in ridges for side in (0.3, 6)], room=3
+    )
     rates = [rate for dot in dots for rate in (dot.tflops, dot.roof(), *(each[1] for each in dot.beside())) if rate]
     rates += [rate for limit in compute for rate in limit.rates]
     rates += [max(limit.rates) * max(across) for limit in limits if limit.is_memory and not limit.meets]
@@ -113,14 +122,13 @@ def _chart(dots: list[_Dot], limits: list[roofs.Limit], size: str) -> tuple[Char
 def _marks(chart: Chart, dot: _Dot) -> Child:
     result, at, roof = dot.result, chart.at(dot.intensity, dot.tflops), dot.roof()
     beside = [(shape, chart.at(dot.intensity, rate), title) for shape, rate, title in dot.beside()]
-    spots = [at, *(spot for _, spot, _ in beside)]
-    for spot in spots:
+    for spot in (at, *(spot for _, spot, _ in beside)):
         chart.reserve(spot)
+    chart.avoid_upright(*dot.stem(chart))
     top = [chart.at(dot.intensity, roof)] if roof else []
-    chart.reserve_line(min(spots + top), max(spots + top))
     rate = f"{units.figure(dot.tflops)} TFLOP/s at {units.figure(dot.intensity)} FLOP/byte"
     return (
-        line([min(spots + top), max(spots + top)], "stem"),
+        line(dot.stem(chart), "stem"),
         [mark("tick", spot) for spot in top],
         [mark(shape, spot, title=dot.subject.describe(result, title)) for shape, spot, title in beside],
         mark(

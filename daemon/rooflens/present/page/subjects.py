@@ -6,6 +6,7 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass
 
+from rooflens.analysis import units
 from rooflens.analysis.results import Result
 from rooflens.present import columns, text
 from rooflens.present.page.chart import colour
@@ -53,7 +54,15 @@ def subjects(contents: Contents) -> list[Subject]:
 
 
 def baseline_us(result: Result) -> float | None:
-    """As it was compared, where it was. None where the result is its own baseline."""
-    if result.comparison and result.comparison.baseline_median_us:
-        return result.comparison.baseline_median_us
+    """Where to draw it: by the ratio, as times from different moments could belie the verdict. None for itself."""
+    if result.comparison and result.median_us:
+        return result.median_us / result.comparison.ratio
     return result.baseline.median_us if result.baseline and not result.baseline.is_current else None
+
+
+def beside_text(result: Result, side: str, microseconds: float) -> str:
+    found = result.comparison
+    if side == "baseline" and found and found.baseline_median_us and found.median_us:
+        old, new = units.duration(found.baseline_median_us), units.duration(found.median_us)
+        return f"Its baseline, drawn at the time ratio of {found.ratio:.3f}: it took {old} against {new}"
+    return f"Its {side}: {units.duration(microseconds)}"

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from rooflens.analysis import units
 from rooflens.analysis.results import Result
 from rooflens.present import text
 from rooflens.present.headline import headline
 from rooflens.present.page import scales
 from rooflens.present.page.chart import Chart, colour, key, line, mark
 from rooflens.present.page.markup import Child, Markup, notes
-from rooflens.present.page.subjects import Subject, baseline_us
+from rooflens.present.page.subjects import Subject, baseline_us, beside_text
 
 _Value = Callable[[Result], float | None]
 _Curves = dict[str, list[tuple[float, Result]]]
@@ -91,7 +90,7 @@ def _figure(subject: Subject, caption: str, chart: Chart, curves: _Curves, sides
                     shown = mark("triangle", at, "slower", title) if result.is_slower else mark("dot", at, hue, title)
                     drawn.update(["slower"] * result.is_slower)
                 else:
-                    title = subject.describe(result, f"Its {side}: {units.duration(value)}")
+                    title = subject.describe(result, beside_text(result, side, value))
                     shown = mark("diamond" if side == "reference" else "square", at, hue, title)
                 marks.append(subject.to_source(shown))
             marks[:0] = [line(each, f"curve {side} {hue}") for each in stretches if len(each) > 1 and chart.x.is_log]
