@@ -248,12 +248,12 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
   });
 
   await step("the view lists the kernel, and runs them all", async () => {
-    await append(" - 1");
+    await append(" + 2");
     await page.locator('.activitybar [aria-label^="Rooflens"]').first().click();
     const row = (text) => page.locator(".sidebar .monaco-list-row", { hasText: text });
     await row(/rms_kernel.*stale/).waitFor();
     await page.getByRole("button", { name: "Benchmark All Kernels in Workspace" }).click();
-    await row(/rms_kernel.*correct/).click();
+    await row(/rms_kernel\s*wrong/).click();
     await editor.line(/def\srms_kernel/).waitFor();
   });
 
@@ -383,6 +383,18 @@ test("traces, resources and the hardware", async (t) => {
     await page.mouse.move(0, 0);
     await editor.lens("Trace PyTorch dispatch").click();
     await editor.line(/^reference\s.*ATen/).waitFor();
+  });
+
+  await step("the panel has that trace, in a table that sorts", async () => {
+    await editor.palette("Rooflens: Show Results");
+    const table = resultsPanel(page).locator("table").first();
+    for (const direction of [-1, 1]) {
+      await table.getByRole("button", { name: "Per call" }).click();
+      const times = await table.locator("td:nth-child(5)").evaluateAll((cells) => cells.map((cell) => Number(cell.dataset.order)));
+      assert.ok(new Set(times).size > 2);
+      assert.deepEqual(times, times.toSorted((a, b) => direction * (a - b)));
+    }
+    await editor.line(/def\ssoftmax/).click({ position: { x: 60, y: 8 } });
   });
 
   await step("a Triton kernel that spills gets its lens and warning with no GPU", async () => {

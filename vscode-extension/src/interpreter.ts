@@ -30,9 +30,9 @@ export class Interpreters {
     return resolved?.executable.uri?.fsPath;
   }
 
-  /** As a program that can be started from any folder. */
+  /** As a program that can be started from any folder. A file outside the workspace goes by its first folder. */
   async program(file: vscode.Uri): Promise<string | undefined> {
-    const folder = vscode.workspace.getWorkspaceFolder(file)?.uri.fsPath ?? path.dirname(file.fsPath);
+    const folder = (vscode.workspace.getWorkspaceFolder(file) ?? vscode.workspace.workspaceFolders?.[0])?.uri.fsPath ?? path.dirname(file.fsPath);
     const python = (await this.forResource(file))?.replace("${workspaceFolder}", () => folder).replace(/^~(?=\/)/, homedir);
     return python?.includes("/") ? path.resolve(folder, python) : python;
   }

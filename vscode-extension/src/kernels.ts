@@ -80,12 +80,15 @@ export class KernelList implements vscode.TreeDataProvider<Node>, vscode.Disposa
     if (!this.kernels.length) {
       void vscode.window.showInformationMessage("This workspace has no kernels. Put @rooflens.benchmark(args=...) on a function.");
     }
-    for (const { uri } of this.files()) {
-      const report = await this.server.execute<{ cancelled: boolean }>("rooflens.bench", { uri });
-      if (!report || report.cancelled) {
-        return;
+    await this.server.holdingChanges(async () => {
+      for (const { uri } of this.files()) {
+        const report = await this.server.execute<{ cancelled: boolean }>("rooflens.bench", { uri });
+        if (!report || report.cancelled) {
+          return;
+        }
+        await this.load();
       }
-    }
+    });
   }
 
   dispose(): void {

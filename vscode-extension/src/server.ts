@@ -22,6 +22,7 @@ export class Server implements vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<void>();
   /** Also when the server stops or starts. */
   readonly onDidChangeResults = this.changed.event;
+  private holds = 0;
   private whyOff = NOT_FOUND;
   private starting = Promise.resolve();
   private readonly watcher = vscode.workspace.createFileSystemWatcher(`**/*.{py,${NATIVE}}`);
@@ -65,6 +66,17 @@ export class Server implements vscode.Disposable {
     } catch (error) {
       this.log.warn(`${command}: ${String(error)}`);
       return undefined;
+    }
+  }
+
+  /** Redrawing the panel after one benchmark would take the processor from the next. */
+  async holdingChanges(work: () => Promise<void>): Promise<void> {
+    this.holds++;
+    try {
+      await work();
+    } finally {
+      this.holds--;
+      this.changed.fire();
     }
   }
 
@@ -113,7 +125,7 @@ export class Server implements vscode.Disposable {
       }
       this.client = new LanguageClient("rooflens", "Rooflens", { command, args, options: { cwd: this.cwd } }, this.options());
       this.client.onNotification("rooflens/status", (status: Status) => this.status.update(status));
-      this.client.onNotification("rooflens/changed", () => this.changed.fire());
+      this.client.onNotification("rooflens/changed", () => (this.holds ? undefined : this.changed.fire()));
       this.client.onDidChangeState(({ newState }) => {
         if (newState === State.Starting) {
           this.status.reset();
@@ -172,7 +184,7 @@ export class Server implements vscode.Disposable {
               items.map(async ({ scopeUri }) => {
                 const resource = scopeUri ? vscode.Uri.parse(scopeUri) : undefined;
                 const settings = vscode.workspace.getConfiguration("rooflens", resource);
-                const python = await this.interpreters.forResource(resource);
+                const python = await (resource ? this.interpreters.program(resource) : this.interpreters.forResource(undefined));
                 return { python, ...Object.fromEntries(PASSED_ON.map((name) => [name, settings.get(name)])) };
               }),
             ),
