@@ -156,7 +156,7 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
   };
 
   await step("the second click warns", async () => {
-    await editor.clickBenchmark(0);
+    await editor.lens("Benchmark this kernel").click();
     await editor.lens(/of\sroofline/).waitFor();
     await append(" + x.double().sin().float() * 0");
     await show("k.py");
