@@ -74,7 +74,7 @@ def test_a_click_gives_lens_hint_hover_and_actions(client, file):
     (hint,) = client.hints(file)
     assert hint["position"] == {"line": DEF_LINE, "character": len("def k(x):")} and "correct" in hint["label"]
     assert all(word in client.hover(file, DEF_LINE) for word in ("Median", "mean", "GB/s", "counted", "FLOP/byte"))
-    *as_lenses, pin = [action["command"] for action in client.actions(file, DEF_LINE + 1)]
+    *as_lenses, pin, _ = [action["command"] for action in client.actions(file, DEF_LINE + 1)]
     assert as_lenses == [lens["command"] for lens in client.lenses(file)] and pin["title"] == "Pin as baseline"
     kinds = [progress["value"]["kind"] for progress in client.received("$/progress")]
     assert (kinds[0], kinds[1], kinds[-1]) == ("begin", "report", "end")

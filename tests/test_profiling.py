@@ -87,10 +87,10 @@ def test_the_lens_profiles_unsaved_text_and_then_says_what_it_found(client, prof
         op["name"]: op["count"] for op in answer["host_ops"]
     }.items()
     assert Path(answer["report"]).with_name(".gitignore").read_text().endswith("*\n")
-    assert client.lenses(file)[2]["command"]["title"].startswith("Profile: ")
+    assert client.lenses(file)[-1]["command"]["title"].startswith("Profile: ")
     assert "aten::_softmax" in client.hover(file, text.count("\n") - 3)
     client.edit(file, text + "SCALE = 2\n")
-    assert client.lenses(file)[2]["command"]["title"].startswith("Profile (stale)")
+    assert client.lenses(file)[-1]["command"]["title"].startswith("Profile (stale)")
 
 
 def test_a_kernel_that_raises_is_a_finding_with_its_line(cli, tmp_path):

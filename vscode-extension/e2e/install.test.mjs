@@ -5,6 +5,7 @@ import * as os from "node:os";
 import * as path from "node:path";
 import { test } from "node:test";
 import { openEditor, python, stepsOf } from "./rig.mjs";
+import { resultsPanel } from "./webview.mjs";
 
 const KERNEL = `import torch, rooflens
 
@@ -47,7 +48,7 @@ test("the .vsix and an interpreter that has only torch are enough", async (t) =>
 
   await step("the panel opens, and the environment is as it was", async () => {
     await editor.palette("Rooflens: Show Results");
-    const panel = page.frameLocator("iframe.webview.ready").frameLocator("#active-frame");
+    const panel = resultsPanel(page);
     await panel.locator("svg").first().waitFor();
     await panel.getByText("softmax").first().waitFor();
     assert.deepEqual(listing(), before);

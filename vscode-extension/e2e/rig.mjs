@@ -120,10 +120,14 @@ function actions(page) {
     statusItem: (text) => page.locator(".statusbar-item", { hasText: text }),
     /** Lenses enter the page in no particular order, so they are told apart by height. */
     async clickBenchmark(nth) {
-      await lens("Benchmark this kernel").nth(nth).waitFor();
-      const all = await lens("Benchmark this kernel").all();
-      const tops = await Promise.all(all.map(async (each) => (await each.boundingBox()).y));
-      await all[tops.indexOf(tops.toSorted((a, b) => a - b)[nth])].click();
+      for (;;) {
+        await lens("Benchmark this kernel").nth(nth).waitFor();
+        const all = await lens("Benchmark this kernel").all();
+        const tops = await Promise.all(all.map(async (each) => (await each.boundingBox())?.y));
+        if (all.length > nth && !tops.includes(undefined)) { // or they are being redrawn
+          return all[tops.indexOf(tops.toSorted((a, b) => a - b)[nth])].click();
+        }
+      }
     },
     async hover(word) {
       await page.keyboard.press("Escape");

@@ -3,7 +3,6 @@
 import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import * as fs from "node:fs";
-import { homedir } from "node:os";
 import * as path from "node:path";
 import { promisify } from "node:util";
 import * as vscode from "vscode";
@@ -64,14 +63,9 @@ export async function locateServer(interpreters: Interpreters, home: string, log
 }
 
 async function selectedPythons(interpreters: Interpreters, home: string): Promise<string[]> {
-  const pythons = new Set<string>();
-  for (const folder of vscode.workspace.workspaceFolders ?? [undefined]) {
-    const python = await interpreters.forResource(folder?.uri);
-    if (python) {
-      pythons.add(expandPython(python, folder?.uri.fsPath ?? home));
-    }
-  }
-  return [...pythons];
+  const folders = vscode.workspace.workspaceFolders?.map((folder) => folder.uri) ?? [vscode.Uri.file(home)];
+  const pythons = await Promise.all(folders.map((folder) => interpreters.program(folder)));
+  return [...new Set(pythons.filter((python) => python !== undefined))];
 }
 
 /** Where the bundled builds do not fit, as on macOS or Arm: into the extension's folder, and only if the user agrees. */
@@ -96,9 +90,4 @@ async function fetchLibraries(python: string, home: string, log: vscode.LogOutpu
     fs.rmSync(partial, { recursive: true, force: true });
   }
   return fs.existsSync(folder) ? folder : undefined;
-}
-
-export function expandPython(python: string, folder: string): string {
-  const expanded = python.replace("${workspaceFolder}", () => folder).replace(/^~(?=\/)/, homedir);
-  return expanded.includes("/") ? path.resolve(folder, expanded) : expanded;
 }

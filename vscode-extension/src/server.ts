@@ -1,5 +1,7 @@
 /** Starts, restarts and stops the language server. */
 
+import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import * as vscode from "vscode";
 import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions, State } from "vscode-languageclient/node";
 import { Crashes } from "./crashes";
@@ -13,8 +15,13 @@ import type { Status, StatusItem } from "./status";
 const NATIVE = "cu,cuh,hip,c,cc,cpp,h,hpp,metal,ptx";
 const PASSED_ON = ["target", "include", "device", "timeout", "threshold", "benchOnSave", "arch"];
 const NOT_FOUND =
-  "Rooflens cannot find its language server. Run `pip install .` in the Rooflens checkout with the " +
-  "selected interpreter, or set rooflens.serverCommand. Then run Rooflens: Restart.";
+  "Rooflens found no Python 3.10 or later to run its language server; the log says what it tried. " +
+  "Select an interpreter, or set rooflens.python. Then run Rooflens: Restart.";
+
+/** The server's own log comes on standard error, and little of it is an error. */
+function intoLog(input: Readable, log: vscode.LogOutputChannel): void {
+  createInterface({ input }).on("line", (line) => log.info(line.replace(/^\d{4}-[\d-]+ [\d:,]+ /, "")));
+}
 
 export class Server implements vscode.Disposable {
   private client: LanguageClient | undefined;
@@ -146,6 +153,7 @@ export class Server implements vscode.Disposable {
         { scheme: "file", pattern: `**/*.{${NATIVE}}` },
       ],
       outputChannel: this.log,
+      stdioOptions: { stdout: intoLog, stderr: intoLog },
       errorHandler: new Crashes((message) => {
         this.whyOff = message;
         this.status.fail(message);

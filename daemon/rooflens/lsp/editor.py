@@ -63,18 +63,18 @@ class Editor:
 
     def folders(self, path: Path) -> tuple[Path, Path]:
         """The root of the user's own code, and the folder to run in: the workspace's, as in a terminal."""
-        holding = [folder for folder in self._workspace_folders() if folder in path.parents]
+        holding = [folder for folder in self.workspace_folders() if folder in path.parents]
         folder = max(holding, key=lambda candidate: len(candidate.parts), default=None)
         root = project_root(path, folder)
         return (folder if folder and folder in root.parents[:-1] else root), folder or path.parent
 
     def first_folder(self) -> Path:
-        return next(iter(self._workspace_folders()), Path.home())
+        return next(iter(self.workspace_folders()), Path.home())
 
-    def _workspace_folders(self) -> list[Path]:
+    def workspace_folders(self) -> list[Path]:
         workspace = self._server.workspace
         uris = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri or ""]
-        return list(filter(None, map(path_of, uris)))
+        return list(dict.fromkeys(filter(None, map(path_of, uris))))
 
     async def settings(self, uri: str) -> Settings:
         """Asked for at each use, and for the file: two workspace folders may have two interpreters."""

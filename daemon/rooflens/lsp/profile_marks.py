@@ -27,9 +27,10 @@ def of_kernel(board: Board, document: Document, kernel: Decorated) -> Profiled |
     return board.profiles.get((document.path, kernel.id))
 
 
-def title(board: Board, document: Document, kernel: Decorated) -> str:
-    found = of_kernel(board, document, kernel)
-    return marks.lens(found.analysis, board.differs(found.sources)) if found else "Profile"
+def summary(board: Board, document: Document, kernel: Decorated) -> Iterator[types.Command]:
+    if own := of_kernel(board, document, kernel):
+        title = marks.lens(own.analysis, board.differs(own.sources))
+        yield types.Command(title=title, command=PROFILE, arguments=[{"uri": document.uri, "kernel": kernel.id}])
 
 
 def kernel_hover(board: Board, document: Document, kernel: Decorated) -> str | None:

@@ -87,7 +87,7 @@ class ReportCommands:
         return answer.to_json()
 
     async def _gather(self, arguments: ReportArguments, answer: Answer, with_history: bool) -> Contents:
-        folders = self._workspace.folders()
+        folders = self._editor.workspace_folders()
         contents = Contents(", ".join(folder.name for folder in folders), folders, warnings=answer.warnings)
         if not (with_history and arguments.show):
             self._workspace.follow()

@@ -13,7 +13,8 @@ from rooflens.lsp import profile_marks, resources
 from rooflens.lsp.board import Board, Entry
 from rooflens.lsp.documents import Document
 from rooflens.lsp.profile_marks import PROFILE
-from rooflens.present.headline import headline, shared_headline
+from rooflens.present import text
+from rooflens.present.headline import beside_others, headline, shared_headline
 from rooflens.present.hover import hover as hover_markdown
 from rooflens.present.hover import shared_hover
 from rooflens.targets.target import LOCAL
@@ -34,6 +35,10 @@ def lenses(board: Board, document: Document, running: set[str]) -> list[types.Co
     for kernel in document.outline.kernels:
         start = types.Position(kernel.first_line - 1, 0)
         found += [types.CodeLens(types.Range(start, start), c) for c in _commands(board, document, kernel, running)]
+        at_def = types.Position(kernel.line - 1, 0)  # on a line of its own, as the first is full
+        found += [
+            types.CodeLens(types.Range(at_def, at_def), c) for c in profile_marks.summary(board, document, kernel)
+        ]
     for function, command in _on_definitions(board, document):
         start = types.Position(function.line - 1, 0)
         found.append(types.CodeLens(types.Range(start, start), command))
@@ -47,6 +52,7 @@ def hints(board: Board, document: Document, visible: types.Range) -> list[types.
         if entry and visible.start.line <= kernel.line - 1 <= visible.end.line:
             stale = board.staleness(document, kernel, entry)
             label = headline(entry.results, stale=bool(stale), brief=True)
+            label = f"{text.label(entry.target)}: {label}" if len(board.shown(document, kernel)) > 1 else label
             details = types.MarkupContent(types.MarkupKind.Markdown, hover_markdown(entry.results, stale))
             found.append(types.InlayHint(document.position(kernel.line), label, tooltip=details, padding_left=True))
     return found
@@ -90,7 +96,11 @@ def actions(board: Board, document: Document, at: types.Range, running: set[str]
     if compiling:
         return found + [types.CodeAction(command.title, command=command) for command in compiling]
     if kernel := document.kernel_at(line):
-        commands = [*_commands(board, document, kernel, running), *_baseline_commands(board, document, kernel)]
+        commands = [
+            *_commands(board, document, kernel, running),
+            *profile_marks.summary(board, document, kernel),
+            *_baseline_commands(board, document, kernel),
+        ]
         if board.entry(document, kernel):
             which = {"uri": document.uri, "kernel": kernel.id}
             commands.append(types.Command(title="Show results", command=REPORT, arguments=[which]))
@@ -99,7 +109,7 @@ def actions(board: Board, document: Document, at: types.Range, running: set[str]
         return found + [types.CodeAction(c.title, command=c) for c in commands if c not in remedies]
     tree = document.syntax_tree()
     if tree and (inserted := insertions(tree, document.outline.kernels, line)):
-        edits = [types.TextEdit(document.range(before, 0, 0), text) for before, text in inserted]
+        edits = [types.TextEdit(document.range(before, 0, 0), added) for before, added in inserted]
         found.append(_edit(document, "Add the Rooflens benchmark decorator", types.CodeActionKind.Refactor, edits))
     return found
 
@@ -112,12 +122,13 @@ def _commands(board: Board, document: Document, kernel: Kernel, running: set[str
     arguments = [{"uri": document.uri, "kernel": kernel.id}]
     yield types.Command(title="Benchmark this kernel", command=BENCH, arguments=arguments)
     yield types.Command(title="Trace PyTorch dispatch", command=TRACE, arguments=arguments)
-    yield types.Command(title=profile_marks.title(board, document, kernel), command=PROFILE, arguments=arguments)
+    yield types.Command(title="Profile", command=PROFILE, arguments=arguments)
     if kernel.id in running:
         yield types.Command(title="Running… click to cancel", command=CANCEL, arguments=arguments)
     elif entries := board.shown(document, kernel):
         for entry in entries:
-            title = headline(entry.results, stale=bool(board.staleness(document, kernel, entry)))
+            stale = bool(board.staleness(document, kernel, entry))
+            title = headline(entry.results, stale=stale) if len(entries) == 1 else beside_others(entry.results, stale)
             yield types.Command(title=title, command=BENCH, arguments=[_which(board, document, kernel, [entry])])
         if any(result.is_slower for entry in entries for result in entry.results):
             yield from (remedy for remedy in _remedies(board, document, kernel) if remedy.command != BENCH)

@@ -10,7 +10,6 @@ from pathlib import Path
 from pygls.lsp.server import LanguageServer
 
 from rooflens.lsp.board import Board
-from rooflens.lsp.documents import path_of
 from rooflens.lsp.editor import Editor
 from rooflens.lsp.restore import POLL_SECONDS
 from rooflens.service.files import files_with_kernels
@@ -31,16 +30,11 @@ class Workspace:
         self._scanning = asyncio.Lock()
         self._is_followed = False
 
-    def folders(self) -> list[Path]:
-        workspace = self._server.workspace
-        uris = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri or ""]
-        return list(dict.fromkeys(filter(None, map(path_of, uris))))
-
     async def files(self, rescan: bool = False) -> list[Path]:
         """Those that may hold kernels, open ones outside the folders included."""
         found: set[Path] = set()
         async with self._scanning:
-            for folder in self.folders():
+            for folder in self._editor.workspace_folders():
                 if rescan or folder not in self._scans or time.monotonic() > self._scans[folder][0]:
                     paths = await asyncio.to_thread(files_with_kernels, folder)
                     self._scans[folder] = time.monotonic() + SCAN_LIFETIME_SECONDS, {p.resolve() for p in paths}

@@ -57,6 +57,13 @@ def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = Fa
     return text.label(" · ".join(["stale", *parts] if stale else parts))
 
 
+def beside_others(results: Sequence[Result], stale: bool) -> str:
+    """Short, and with the target first, so that several fit on one line."""
+    return text.label(f"{results[0].target}: ") + headline(results, stale=stale, brief=True).replace(
+        "% roof", "% of roofline"
+    )
+
+
 def shared_headline(baselines: Sequence[Shared]) -> str:
     first = baselines[0]
     figure = units.duration(first.median_us) if len(baselines) == 1 else f"{len(baselines)} results"

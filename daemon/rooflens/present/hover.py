@@ -22,6 +22,7 @@ def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Resu
     """`stale` says what has changed since these were measured. `elsewhere` are the same code's on other targets."""
     first = results[0]
     blocks = [f"**{markdown(first.name).strip()}** · {markdown(headline(results, brief=True))}"]
+    blocks[0] += markdown(f" · on {first.target}") if elsewhere or text.on(first.target) else ""
     if stale:
         blocks.append(f"**Stale:** {markdown(stale)} since this was measured. Benchmark it again.")
     blocks += [_by_target([*results, *elsewhere])] if elsewhere else []

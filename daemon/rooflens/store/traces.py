@@ -32,6 +32,11 @@ def of_expression(database: sqlite3.Connection, expression: str, most: int) -> l
     return _records(database, "expression = ? ORDER BY rowid DESC LIMIT ?", expression, most)
 
 
+def latest_expressions(database: sqlite3.Connection, most: int) -> list[str]:
+    query = "SELECT expression FROM traces GROUP BY expression ORDER BY MAX(rowid) DESC LIMIT ?"
+    return [expression for (expression,) in database.execute(query, (most,))]
+
+
 def save_trace(database: sqlite3.Connection, key: str, expression: str, record: bytes) -> None:
     database.execute("INSERT OR REPLACE INTO traces VALUES (?, ?, ?)", (key, expression, zlib.compress(record)))
     oldest_kept = "SELECT rowid FROM traces ORDER BY rowid DESC LIMIT 1 OFFSET ?"

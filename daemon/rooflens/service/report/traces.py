@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import sqlite3
+from functools import partial
 from pathlib import Path
 
 from rooflens.errors import CannotRun
@@ -12,7 +12,7 @@ from rooflens.service.json_files import read_json
 from rooflens.service.report.contents import Comparable
 from rooflens.service.roofs import Roofs
 from rooflens.service.trace import Trace, Traces, fill
-from rooflens.store import database
+from rooflens.store import database, traces
 
 OWN_EXPRESSIONS = 10
 TRACES_OF_EXPRESSION = 6
@@ -28,18 +28,13 @@ async def cached(root: Path, warnings: list[str]) -> list[Comparable]:
     """The project's shared traces, and the user's latest. The cache does not say which project those were for."""
     expressions, roofs, found = _shared_expressions(root, warnings), Roofs(), []
     with contextlib.suppress(database.StoreUnavailable):  # gathering the kernels has said so
-        expressions = database.transact(_latest_expressions) + expressions
+        expressions = database.transact(partial(traces.latest_expressions, most=OWN_EXPRESSIONS)) + expressions
     for expression in dict.fromkeys(expressions):
         for record, shared in trace_cache.of_expression(expression, root, TRACES_OF_EXPRESSION):
             trace = Trace(expression, from_cache=True, shared=shared)
             await fill(trace, record.dispatch, roofs, None, {}, record.dispatch.device)
             found.append(Comparable(expression, {"torch.compile" if record.compiled else "eager": trace}))
     return found
-
-
-def _latest_expressions(db: sqlite3.Connection) -> list[str]:
-    query = "SELECT expression FROM traces GROUP BY expression ORDER BY MAX(rowid) DESC LIMIT ?"
-    return [expression for (expression,) in db.execute(query, (OWN_EXPRESSIONS,))]
 
 
 def _shared_expressions(root: Path, warnings: list[str]) -> list[str]:
