@@ -302,3 +302,13 @@ def test_apple_silicon(monkeypatch):
 def test_a_command_that_is_missing_or_hangs_gives_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(processor, "_COMMAND_SECONDS", 0.05)
     assert processor.command_output(str(tmp_path / "absent")) == processor.command_output("sleep", "10") == ""
+
+
+def test_a_library_with_no_gpu_is_no_problem_beside_another_vendors_gpu(tmp_path):
+    environment = {
+        **rig.hip_runtime(tmp_path, [FIRST]),
+        **rig.cuda_driver(tmp_path, [FIRST]),
+        "HIP_VISIBLE_DEVICES": "-1",
+    }
+    found = evaluate("inventory()", environment)
+    assert ([device["kind"] for device in found["devices"]], found["problems"]) == (["cuda", "cpu"], [])

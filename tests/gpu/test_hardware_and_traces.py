@@ -18,7 +18,7 @@ def test_the_driver_and_torch_describe_the_same_device(worker):
         device.specs.arch,
         device.specs.units,
     )
-    assert len(attached.attributes) > 50
+    assert len(vars(attached.attributes)) > 50
 
 
 def test_measured_ceilings_lie_under_the_datasheets(worker):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import shlex
 import signal
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from rooflens.profilers.commands.request import Request, Tool
 from rooflens.profilers.kernels import Profile
 from rooflens.service import endings
 from rooflens.service.analysis import Analysis, fill
+from rooflens.service.profile.attribution import attribute
 from rooflens.service.profile.keeping import Shelf
 from rooflens.service.profile.reports import export_steps
 from rooflens.service.profile.tools import Machine, available_counters, look_at
@@ -112,8 +112,7 @@ class Recorder:
                 answer.calls = answer.calls if request.records_whole_calls(tool) else None
                 answer.notes += [*line.notes, *transcript.notes]
                 answer.ranges = [each for each in answer.ranges if each.name != protocol.CAPTURE_RANGE]
-        for advice in (each for kernel in answer.kernels for each in kernel.advice):
-            advice.path = advice.path and _as_the_editor_has_it(advice.path, self._source.root)
+        attribute(answer.kernels, answer.sources)
 
     def _outcome(self, transcript: Transcript, timeout: float, has_report: bool) -> protocol.ToolRan | None:
         """None where it is the kernel or the command that failed, and there is nothing to read."""
@@ -166,9 +165,3 @@ def _read(tool: Tool, report: Path, exported: Path, ran: protocol.ToolRan) -> Pr
         return exports.read_exported(tool, exported)
     except CannotRun as error:
         raise type(error)(f"{error} The report is kept as {report}.") from error
-
-
-def _as_the_editor_has_it(path: str, root: str) -> str:
-    """A compiler saw the file under a scratch folder, or under a target's cache."""
-    at = path.rfind(os.path.join(root, ""))
-    return path[at:] if at > 0 and root != "/" else path

@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 
 from rooflens.worker.machine import apple, cuda_driver, hip_runtime, processor
-from rooflens.worker.machine.driver import DriverProblem
+from rooflens.worker.machine.driver import DriverProblem, NoDevice
 from rooflens.worker.protocol import Inventory, device_id
 
 
 def inventory() -> Inventory:
     """Initialises the GPU drivers, after which a fork of this process cannot use them."""
     found = Inventory(devices=[], problems=[])
+    problems: list[DriverProblem] = []
     for accelerators in (cuda_driver.devices, hip_runtime.devices, apple.devices):
         try:
             found.devices += accelerators()
         except DriverProblem as problem:
-            found.problems.append(str(problem))
+            problems.append(problem)
+    # Images carry both vendors' libraries, and where one has a GPU it is no fault that the other has none.
+    found.problems = [str(each) for each in problems if not (found.devices and isinstance(each, NoDevice))]
     found.devices.append(processor.device())
     return found
 

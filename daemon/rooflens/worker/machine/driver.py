@@ -20,6 +20,10 @@ class DriverProblem(Exception):
     """A library loads but does not answer. The message is one sentence, with the cause and the next step."""
 
 
+class NoDevice(DriverProblem):
+    pass
+
+
 class Driver(ABC):
     kind: DeviceKind
     title: str
@@ -127,4 +131,5 @@ class Driver(ABC):
             hiding = [f"{name}={os.environ[name]!r}" for name in self.hiding_variables if name in os.environ]
             if hiding and status == NO_DEVICE:
                 next_step = f"{' and '.join(hiding)} may hide every GPU, so unset or correct that"
-            raise DriverProblem(f"{self.title} answered {function} with {error or f'error {status}'}: {next_step}.")
+            kind = NoDevice if status == NO_DEVICE else DriverProblem
+            raise kind(f"{self.title} answered {function} with {error or f'error {status}'}: {next_step}.")

@@ -49,6 +49,8 @@ _SUFFIXES = {"nsys": (".nsys-rep", ".qdrep"), "ncu": (".ncu-rep", ".ncu-repz")}
 _CHATTER = re.compile(
     r"\s*(\[\d+/\d+\] \[|Generat(ing '|ed:)|Capture range (started|ended)|Collecting data|/\S*/artifacts/report/"
     r"|==PROF== (Connected|Disconnected|Profiling|Report)|Press Ctrl-C|USDT:|STAGE:|$)"
+    r"|==WARNING== (Note: Running with unmodified GPU clocks|Unable to access the following \d+ metrics: ctc__)"
+    r"|.*UserWarning: Warning: Profiler clears events|  _warn_once\($"
 )
 
 Emit = Callable[[Event], None]

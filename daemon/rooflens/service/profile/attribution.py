@@ -1,0 +1,33 @@
+"""Ties a report's kernels to the source that ran."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from rooflens.discovery.gpu_functions import gpu_functions
+from rooflens.profilers.kernels import Advice, Kernel
+from rooflens.profilers.symbols import parse
+
+
+def attribute(kernels: list[Kernel], sources: dict[str, str]) -> None:
+    triton = {
+        each.name for path, text in sources.items() if path.endswith(".py") for each in gpu_functions(text, ".py")
+    }
+    for kernel in kernels:
+        if kernel.library == "unknown" and parse(kernel.name).function in triton:
+            kernel.library = "Triton"
+        for advice in kernel.advice:
+            advice.path = _among(advice, sources) or advice.path
+
+
+def _among(advice: Advice, sources: dict[str, str]) -> str | None:
+    """A binary has the path at which it was first compiled: a scratch folder's, or even another project's."""
+    if not (advice.path and advice.line):
+        return None
+    named = [path for path in sources if PurePath(path).name == PurePath(advice.path).name]
+    if within := [path for path in named if advice.path.endswith(path)]:
+        return max(within, key=len)
+    lines = {path: sources[path].split("\n")[advice.line - 1 :][:1] for path in named}
+    # The line's text is that of the file at the old path, if that is still there.
+    alike = [path for path in named if advice.source is None or [advice.source] == list(map(str.strip, lines[path]))]
+    return alike[0] if len(alike) == 1 else None
