@@ -55,7 +55,7 @@ def as_repository(folder):
     """What committing the working tree would give, so that this tests the same code as everything else."""
     run("git", "init", "--quiet", folder)
     git = ("git", "--git-dir", folder / ".git", "--work-tree", CHECKOUT, "-c", "user.name=t", "-c", "user.email=t@t")
-    run(*git, "add", "--all", ":!.tools", cwd=CHECKOUT)
+    run(*git, "add", "--all", cwd=CHECKOUT)
     run(*git, "-c", "commit.gpgsign=false", "commit", "--quiet", "--no-verify", "--message=tree", cwd=CHECKOUT)
     return f"git+{folder.as_uri()}"
 
