@@ -49,8 +49,8 @@ test("the .vsix and an interpreter that has only torch are enough", async (t) =>
   await step("the panel opens, and the environment is as it was", async () => {
     await editor.palette("Rooflens: Show Results");
     const panel = resultsPanel(page);
-    await panel.locator("svg").first().waitFor();
-    await panel.getByText("softmax").first().waitFor();
+    await panel.locator("svg.chart:visible").first().waitFor();
+    await panel.locator("#results a", { hasText: "softmax" }).waitFor();
     assert.deepEqual(listing(), before);
   });
 });

@@ -91,7 +91,7 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
     await page.getByRole("menuitem", { name: "Analyze profile" }).click({ delay: 300 }); // a menu ignores its first moments
     await editor.lens(/89\.9\sµs\s×\s1\slaunch/).waitFor();
     await editor.palette("Focus Problems");
-    assert.match(await page.locator(".markers-panel .monaco-list-row", { hasText: "UncoalescedGlobalAccess " }).innerText(), /Ln 55,/);
+    assert.match(await page.locator(".markers-panel .monaco-list-row", { hasText: "uncoalesced global accesses" }).innerText(), /Ln 55,/);
     await page.locator(".markers-panel .monaco-list-row", { hasText: /Compute 30%, memory 88%/ }).waitFor();
   });
 });
