@@ -25,7 +25,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from rigs.kernels import kernel
 from rigs.lsp import PATIENCE, Client, is_running, wait_for
 from rigs.targets import Hang, Sshd, write_targets
-from rooflens.present.headline import headline
+from rooflens.present.headline import beside_others, headline
 from rooflens.store import database, runs
 
 SETTLING_STEPS = 100
@@ -192,7 +192,7 @@ class Soak:
         require(results or answer["cancelled"] or answer["error"], "an answer holds neither a result nor a reason")
         found = [(result["status"], result["message"]) for result in results]
         require(not expected or [status for status, _ in found] == [expected], f"{found or answer}, not {expected}")
-        # An answer that was cancelled, or tells of a lost link, may list a timing whose comparison never ended.
+        # An answer that was cancelled, or tells of a lost link, may list a result that was still on its way to the store.
         is_finished = not (answer["cancelled"] or answer["error"])
         require(is_finished or not expected, f"an undisturbed run did not finish: {answer}")
         self.counts["timed but cut short"] += sum(not result["run"] for result in results)
@@ -211,10 +211,11 @@ class Soak:
     def check_lens(self, path, target):
         def agrees():
             titles, kept = (
-                [title.removeprefix("stale · ") for title in self.client.titles(path)],
+                [title.replace("stale · ", "") for title in self.client.titles(path)],
                 self.latest(path, target),
             )
-            return not any(title.startswith("Running") for title in titles) and (not kept or headline([kept]) in titles)
+            is_shown = not kept or headline([kept]) in titles or beside_others([kept], stale=False) in titles
+            return is_shown and not any(title.startswith("Running") for title in titles)
 
         eventually(agrees, lambda: f"the lens has {self.client.titles(path)}, the store {self.latest(path, target)}")
 
