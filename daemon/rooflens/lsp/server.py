@@ -5,6 +5,8 @@ import gc
 import logging
 import os
 import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from lsprotocol import types
@@ -24,64 +26,39 @@ def create_server() -> LanguageServer:
     _add_lifecycle(server, session)
     _add_synchronization(server, session)
     _add_views(server, session)
+    _add_commands(server, session)
 
-    # `ls` comes first because pygls treats a first annotation as a class, which Any is not on Python 3.10.
-    @server.command(views.BENCH)
-    async def bench(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        _follow_cancellation(ls)
-        return await session.commands.bench(arguments)
+    return server
+
+
+def _add_commands(server: LanguageServer, session: Session) -> None:
+    def add(name: str, act: Callable[[tuple[Any, ...]], Awaitable[dict[str, Any]]], runs_jobs: bool = False) -> None:
+        # `ls` comes first because pygls treats a first annotation as a class, which Any is not on Python 3.10.
+        @server.command(name)
+        async def handle(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
+            if runs_jobs:
+                _follow_cancellation(ls)
+            return await act(arguments)
+
+    add(views.BENCH, session.commands.bench, runs_jobs=True)
+    add(views.TRACE, session.traces.trace, runs_jobs=True)
+    add(views.HARDWARE, session.hardware.describe, runs_jobs=True)
+    add(resources.COMPILE, session.hardware.compile, runs_jobs=True)
+    add(profile_marks.PROFILE, session.profiles.act, runs_jobs=True)
+    add(targets.TARGETS, partial(targets.act, session.errands), runs_jobs=True)
+    add(views.BASELINE, session.baselines.act)
+    add(views.DIFF, session.baselines.diff)
+    add(views.REPORT, session.reports.report)
+    add(views.KERNELS, session.reports.kernels)
 
     @server.command(views.CANCEL)
     def cancel(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
         session.on_save.stop()
         return session.commands.cancel(arguments)
 
-    @server.command(views.BASELINE)
-    async def baseline(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        return await session.baselines.act(arguments)
-
-    @server.command(views.DIFF)
-    async def diff(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        return await session.baselines.diff(arguments)
-
-    @server.command(views.TRACE)
-    async def trace(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        _follow_cancellation(ls)
-        return await session.traces.trace(arguments)
-
     @server.command(views.EXPRESSION)
     def expression(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
         return session.traces.expression(arguments)
-
-    @server.command(views.HARDWARE)
-    async def hardware(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        _follow_cancellation(ls)
-        return await session.hardware.describe(arguments)
-
-    @server.command(resources.COMPILE)
-    async def compile_file(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        _follow_cancellation(ls)
-        return await session.hardware.compile(arguments)
-
-    @server.command(profile_marks.PROFILE)
-    async def profile(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        _follow_cancellation(ls)
-        return await session.profiles.act(arguments)
-
-    @server.command(views.REPORT)
-    async def report(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        return await session.reports.report(arguments)
-
-    @server.command(views.KERNELS)
-    async def kernels(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        return await session.reports.kernels(arguments)
-
-    @server.command(targets.TARGETS)
-    async def act_on_targets(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        _follow_cancellation(ls)
-        return await targets.act(session.errands, arguments)
-
-    return server
 
 
 def _follow_cancellation(server: LanguageServer) -> None:
