@@ -14,7 +14,7 @@ from rooflens.worker import carriage, protocol
 LONGEST_MESSAGE_BYTES = 256 << 20
 UNREAD_LINES = 64
 
-_BEAT = protocol.encode(carriage.Beat())
+_BEAT = protocol.encode(carriage.Beat()).rstrip()
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Channel:
                 for end in ends:
                     line = bytes(partial + end)
                     partial.clear()
-                    if line.rstrip() != _BEAT.rstrip():
+                    if line.rstrip() != _BEAT:
                         await self._lines.put(line)
                 partial += rest
                 if len(partial) > LONGEST_MESSAGE_BYTES:
