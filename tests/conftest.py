@@ -13,7 +13,7 @@ from rooflens.analysis.results import Report
 from rooflens.service.bench import Service
 from rooflens.service.project import Options
 from rooflens.service.selection import Selection
-from rooflens.targets.target import Sending
+from rooflens.targets.target import IncludePattern, Sending
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,7 +53,16 @@ class Bench:
         chosen = Selection(file, text, self.folder, self.folder, **selection)
         self.loop.run_until_complete(
             self.service.bench(
-                [(chosen, Options(self.target, device, timeout, sending=Sending(self.include)))], report, self
+                [
+                    (
+                        chosen,
+                        Options(
+                            self.target, device, timeout, sending=Sending(tuple(map(IncludePattern, self.include)))
+                        ),
+                    )
+                ],
+                report,
+                self,
             )
         )
         return report

@@ -12,6 +12,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+import torch
 
 import rooflens
 from rigs.kernels import QUICK, kernel
@@ -157,10 +158,9 @@ def test_only_the_device_layer_names_a_gpu_api():
 
 def test_the_decorator_returns_its_function_and_imports_nothing():
     program = "import sys; before = set(sys.modules); import rooflens; print(*sorted(set(sys.modules) - before))"
-    imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split()
-    assert set(imported) <= {"__future__", "rooflens"}
+    assert set(run(sys.executable, "-c", program).split()) - {"__future__"} == {"rooflens"}
     assert rooflens.benchmark(args=tuple)(len) is len
-    assert rooflens.device().type in ("cpu", "mps", "cuda")
+    assert rooflens.device().type == ("mps" if torch.backends.mps.is_available() else "cpu")  # CUDA is hidden
 
 
 def test_the_reference_names_everything_public():
@@ -190,3 +190,17 @@ def test_the_reference_names_everything_public():
     ]
     assert [name for name in public if f"`{name}`" not in reference] == []
     assert manifest["version"] == rooflens.__version__
+
+
+def test_on_windows_the_server_starts_and_says_where_to_run(connect, tmp_path, monkeypatch):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(
+        "import platform, signal, sys\n"
+        "del signal.SIGKILL, signal.SIGHUP, signal.SIGUSR1, signal.SIGSTOP, signal.SIGCONT\n"
+        "sys.modules.update(fcntl=None, resource=None, termios=None)\n"
+        "platform.system = lambda: 'Windows'\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    client = connect()
+    client.open(tmp_path / "k.py", kernel("randn(8)", "return x"))
+    assert "WSL or Remote-SSH" in client.click(tmp_path / "k.py").result(60)["error"]

@@ -28,16 +28,16 @@ def test_the_driver_names_its_card_and_its_clocks_give_the_datasheets_peaks():
     assert derived.tflops["fp32"].value == pytest.approx(listed.tflops["fp32"].value, rel=0.001)
 
 
-@pytest.mark.parametrize("name", ["strided_copy.sqlite", "strided_copy.pt.trace.json.gz"])
-def test_a_capture_holds_the_ten_calls_and_nothing_else(name):
+@pytest.mark.parametrize(
+    ("name", "ranges"),
+    [("strided_copy.sqlite", {CAPTURE_RANGE: 1, "every_sixteenth": 10}), ("strided_copy.pt.trace.json.gz", {})],
+)
+def test_a_capture_holds_the_ten_calls_and_nothing_else(name, ranges):
     profile = read(RECORDED / name)
     (kernel,) = profile.kernels
     assert (kernel.name, kernel.launches, kernel.grid, kernel.registers) == ("strided_copy", 10, [1024, 1, 1], 18)
     assert kernel.mean_ns == pytest.approx(28_400, rel=0.01)
-    assert {each.name: each.count for each in profile.ranges if each.name != CAPTURE_RANGE} in (
-        {},
-        {"every_sixteenth": 10},
-    )
+    assert {each.name: each.count for each in profile.ranges} == ranges
 
 
 def test_ncus_advice_lands_on_the_triton_line_wherever_it_was_compiled(tmp_path):

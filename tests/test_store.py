@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -56,22 +57,62 @@ def test_a_kill_during_a_write_leaves_the_store_whole():
     assert one("PRAGMA integrity_check") == "ok"
 
 
-@pytest.mark.parametrize("damage", ["text", "cut short", "pages", "a record"])
+@pytest.mark.parametrize("damage", ["text", "cut short", "pages"])
 def test_a_damaged_store_is_set_aside_with_a_message(bench, damage):
     bench(spinning(200))
     path = database_path()
     data = path.read_bytes()
-    if damage == "a record":
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
-            database.execute("UPDATE runs SET record = x'00'")
-    else:
-        noise = random.Random(0).randbytes(len(data) - 4096)
-        path.write_bytes({"text": b"no database" * 99, "cut short": data[:9000], "pages": data[:4096] + noise}[damage])
+    noise = random.Random(0).randbytes(len(data) - 4096)
+    path.write_bytes({"text": b"no database" * 99, "cut short": data[:9000], "pages": data[:4096] + noise}[damage])
     damaged = path.read_bytes()
     report = bench.report(spinning(600))
     (aside,) = path.parent.glob("*.damaged-*")
     assert aside.read_bytes() == damaged and str(aside) in report.warnings[0]
     assert report.exit_status == 0 and report.results[0].baseline.is_current
+
+
+def change(statement, *values):
+    with contextlib.closing(sqlite3.connect(database_path(), isolation_level=None)) as database:
+        database.execute(statement, values)
+
+
+def with_unknown_clock(number):
+    record = zlib.decompress(one(f"SELECT record FROM runs WHERE id = {number}"))
+    return zlib.compress(record.replace(b'"clock": "host"', b'"clock": "from a later release"'))
+
+
+DAMAGE = {
+    "a record": lambda: change("UPDATE runs SET record = x'00' WHERE id = 2"),
+    "a record of another type": lambda: change("UPDATE runs SET record = 7 WHERE id = 2"),
+    "an unknown value": lambda: change("UPDATE runs SET record = ? WHERE id = 2", with_unknown_clock(2)),
+    "a source text": lambda: change("UPDATE texts SET compressed = x'00' WHERE rowid = 2"),
+    "a missing source text": lambda: change("DELETE FROM texts WHERE rowid = 2"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_an_unreadable_run_is_skipped_and_costs_nothing_else(damage):
+    good, bad = Path("/project/good.py"), Path("/project/bad.py")
+    store(made_up_run(str(good), 0))
+    store(made_up_run(str(bad), 1))
+    act("pin", [(good, None)])
+    DAMAGE[damage]()
+    shown = act("show", [(good, None), (bad, None)])
+    assert [(each.path, each.baseline.kind) for each in shown.baselines] == [(str(good), "pinned")]
+    assert shown.error is None and [warning[:40] for warning in shown.warnings] == [f"Run 2 of {bad} cannot be read,"]
+    assert list(database_path().parent.iterdir()) == [database_path()]
+    store(made_up_run(str(bad), 1))  # the same source again
+    assert [run.result.run for run in transact(partial(runs.latest, path=str(bad)))] == [3]
+
+
+def test_an_unreadable_pin_is_reported_and_not_replaced(bench, tmp_path):
+    bench(spinning(200))
+    act("pin", [(tmp_path / "k.py", None)])
+    change("UPDATE runs SET record = x'00'")
+    report = bench.report(spinning(600))
+    assert "Run 1 of" in report.warnings[0] and "Pin another run" in report.results[0].notes[-1]
+    assert one("SELECT run FROM baselines WHERE kind = 'pinned'") == 1
+    assert act("pin", [(tmp_path / "k.py", None)]).changed == 1
 
 
 def test_a_newer_store_is_refused_untouched(bench, tmp_path):

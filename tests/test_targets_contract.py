@@ -144,3 +144,24 @@ def test_a_time_out_a_cancel_and_a_crash_leave_nothing_running(client, project):
     assert hang.started()[0] == worker and gone(hang.started()[1:])
     client.edit(file, kernel("0", "import ctypes; ctypes.string_at(0)"))
     assert "SIGSEGV" in client.bench(file)["message"]
+
+
+def test_in_a_monorepo_settings_are_relative_to_their_pyproject(connect, cli, tmp_path, sshd, remote_python, home):
+    write_targets(home, sshd.target(remote_python, "box"))
+    settings = "[tool.rooflens]\ninclude = ['configs/*']\nnvcc_flags = ['-I', 'headers']\narch = 'sm_80'\n"
+    reads = "N = int(open(os.path.join(os.path.dirname(__file__), 'configs', 'n')).read())"
+    write(
+        package := tmp_path / "packages/ops",
+        {
+            "pyproject.toml": settings,
+            "configs/n": "8",
+            "headers/value.h": "#define VALUE 1.0f\n",
+            "k.py": kernel("randn(N)", "return -x", "return -x", setup=reads),
+            "cuda/fill.cu": '#include "value.h"\n__global__ void fill(float* x) { *x = VALUE; }\n',
+        },
+    )
+    client = connect(tmp_path)
+    (result,) = client.answer("bench", uri=(package / "k.py").as_uri(), target="box")["results"]
+    assert result["inputs"] == ["x: float32[8]"], result["message"]
+    compiled = client.answer("compile", uri=(package / "cuda/fill.cu").as_uri())
+    assert compiled["failures"] == [] and compiled == cli("compile", package / "cuda/fill.cu", "--json").json

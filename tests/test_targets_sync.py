@@ -19,7 +19,7 @@ from rooflens.errors import CannotRun
 from rooflens.targets.artifacts import Artifacts
 from rooflens.targets.sync import references
 from rooflens.targets.sync.cargo import pack
-from rooflens.targets.target import Sending
+from rooflens.targets.target import IncludePattern, Sending
 from rooflens.worker import carriage, protocol
 from rooflens.worker.depot import blobs, tree
 
@@ -38,7 +38,9 @@ def sent(folder, files, path="k.py", include=(), buffers=None, **job):
     write(folder, {**UNSENT, **files})
     unsaved = {str(folder / name): text for name, text in (buffers or {}).items()}
     shipment = pack(
-        protocol.Bench(str(folder / path), str(folder), str(folder), unsaved, **job), Sending(include), "box"
+        protocol.Bench(str(folder / path), str(folder), str(folder), unsaved, **job),
+        Sending(tuple(map(IncludePattern, include))),
+        "box",
     ).shipment
     return {os.path.relpath(each, folder) for each in shipment.files}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -17,6 +16,7 @@ from rooflens.errors import CannotRun
 from rooflens.service import history, shared
 from rooflens.service.git import Repository
 from rooflens.store import baselines, database, runs
+from rooflens.store.database import Connection
 from rooflens.store.runs import Run
 from rooflens.store.snapshots import Snapshot
 from rooflens.worker.protocol import Scalar
@@ -90,7 +90,7 @@ def differences(path: Path, kernel: str, current_text: Callable[[Path], str | No
     return found
 
 
-def _sources(path: str, kernel: str, db: sqlite3.Connection) -> tuple[Snapshot, Snapshot]:
+def _sources(path: str, kernel: str, db: Connection) -> tuple[Snapshot, Snapshot]:
     latest = _newest([run for run in runs.latest(db, path) if run.point.kernel == kernel])
     for run in sorted(latest, key=lambda run: (not run.result.is_slower, -(run.result.run or 0))):
         if run.result.comparison and run.result.run and (old := runs.compared_source(db, run.result.run)):
@@ -101,9 +101,7 @@ def _sources(path: str, kernel: str, db: sqlite3.Connection) -> tuple[Snapshot, 
     raise CannotRun(f"No baseline's source is kept here for {kernel}. Benchmark it first.")
 
 
-def _act(
-    action: Action, chosen: Chosen, number: int | None, targets: Collection[str], db: sqlite3.Connection
-) -> Outcome:
+def _act(action: Action, chosen: Chosen, number: int | None, targets: Collection[str], db: Connection) -> Outcome:
     outcome = Outcome()
     for path, name in dict.fromkeys((file, name) for given, name in chosen for file in _files(db, given)):
         every = [run for run in runs.latest(db, str(path)) if not targets or run.point.target in targets]
@@ -134,7 +132,7 @@ def _act(
     return outcome
 
 
-def _files(db: sqlite3.Connection, given: Path) -> list[Path]:
+def _files(db: Connection, given: Path) -> list[Path]:
     if not given.is_dir():
         return [given]
     return sorted({*map(Path, runs.paths_under(db, str(given))), *shared.sources_under(given)})
@@ -151,7 +149,7 @@ def _newest(latest: list[Run]) -> list[Run]:
 
 
 def _choose(
-    db: sqlite3.Connection, team: shared.Team, action: Action, latest: list[Run], number: int | None, said: list[str]
+    db: Connection, team: shared.Team, action: Action, latest: list[Run], number: int | None, said: list[str]
 ) -> int:
     candidates = latest
     if number is not None:
@@ -177,13 +175,13 @@ def _choose(
     return count
 
 
-def _restate(db: sqlite3.Connection, run: Run, baseline: Baseline | None) -> None:
+def _restate(db: Connection, run: Run, baseline: Baseline | None) -> None:
     """The lens shows the latest run, whose comparison was with a baseline that no longer stands."""
     run.result.comparison, run.result.baseline = None, baseline
     runs.amend(db, run)
 
 
-def _share(db: sqlite3.Connection, path: Path, kernels: _Kernels, team: shared.Team, said: list[str]) -> list[str]:
+def _share(db: Connection, path: Path, kernels: _Kernels, team: shared.Team, said: list[str]) -> list[str]:
     written, repository = [], Repository.holding(path)
     for point, in_setup, choice in baselines.of_file(db, str(path)):
         run = history.standing(db, team, point, in_setup).own if (point.kernel, point.target) in kernels else None
@@ -201,7 +199,7 @@ def _share(db: sqlite3.Connection, path: Path, kernels: _Kernels, team: shared.T
 
 
 def _standings(
-    db: sqlite3.Connection, path: Path, kernels: _Kernels, team: shared.Team, theirs: list[shared.Shared]
+    db: Connection, path: Path, kernels: _Kernels, team: shared.Team, theirs: list[shared.Shared]
 ) -> list[Standing]:
     places = [row[:2] for row in baselines.of_file(db, str(path)) if (row[0].kernel, row[0].target) in kernels]
     own = {(point[:3], in_setup) for point, in_setup in places}

@@ -11,6 +11,7 @@ from rooflens.analysis.occupancy import check_block
 from rooflens.analysis.resources import with_occupancy
 from rooflens.discovery.gpu_functions import CUDA_SUFFIXES, GpuFunction, defined_at, gpu_functions
 from rooflens.errors import CannotRun
+from rooflens.service.project import resolve_includes
 from rooflens.service.roofs import load_table
 from rooflens.service.runner import Runner, answer_of
 from rooflens.service.selection import Selection
@@ -93,7 +94,9 @@ async def compile_file(
     source = protocol.Bench(
         path, str(selection.root), str(selection.cwd), buffers, name=None if wanted else selection.name
     )
-    job = protocol.Compile(source, answer.arch, _joined([*runner.options.nvcc_flags, *flags]), units)
+    job = protocol.Compile(
+        source, answer.arch, resolve_includes([*runner.options.nvcc_flags, *flags], selection.root), units
+    )
     transcript = await runner.run(job, runner.options.timeout)
     compiled = answer_of(transcript, protocol.Compiled, runner.options.timeout)
     kernels = [each for each in compiled.resources if not wanted or wanted in re.findall(r"\w+", each.name)]
@@ -133,9 +136,3 @@ def _left_out(answer: Compilation, selection: Selection, functions: list[GpuFunc
     return [
         f"{each.name!r} on line {each.name_line} was not compiled: {cause}." for each in functions if each not in built
     ]
-
-
-def _joined(flags: list[str]) -> list[str]:
-    """`-I folder` as `-Ifolder`."""
-    remaining = iter(flags)
-    return [flag + next(remaining, "") if flag == "-I" else flag for flag in remaining]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from dataclasses import dataclass
 
 from rooflens.analysis.results import Status
@@ -41,7 +40,7 @@ def explain(transcript: Transcript, timeout: float) -> Ending:
     if ended.returncode >= 0:
         message = f"The process exited with status {ended.returncode}{during}: look for a call to os._exit or exit."
     else:
-        name = {number.value: number.name for number in signal.Signals}.get(-ended.returncode, "a signal")
+        name = ended.signal or "a signal"
         cause = f", {_SIGNAL_ADVICE[name]}" if name in _SIGNAL_ADVICE else ""
         message = f"The process was killed by {name}{during}{cause}."
     printed = transcript.printed().strip()

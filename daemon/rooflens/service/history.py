@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -11,6 +10,7 @@ from rooflens.analysis.comparison import figures, setup
 from rooflens.service.shared import Shared, Team
 from rooflens.store import baselines, runs
 from rooflens.store.baselines import Choice
+from rooflens.store.database import Connection
 from rooflens.store.runs import Point, Run
 
 TREND_RUNS = 12
@@ -26,7 +26,7 @@ class Standing:
     other_setup: str | None = None  # of a baseline that does not apply
 
 
-def standing(database: sqlite3.Connection, team: Team, point: Point, in_setup: str) -> Standing:
+def standing(database: Connection, team: Team, point: Point, in_setup: str) -> Standing:
     choices, theirs = baselines.of_point(database, point), team.of_point(point)
     choice, shared = choices.get(in_setup), theirs.get(in_setup)
     if choice and (choice.kind == "pinned" or shared is None or shared.version == choice.shared_version):
@@ -34,7 +34,7 @@ def standing(database: sqlite3.Connection, team: Team, point: Point, in_setup: s
     return Standing(None, choice, shared, next(reversed([*theirs, *choices]), None))
 
 
-def record(database: sqlite3.Connection, team: Team, batch: Sequence[Run], comparable: Sequence[Run]) -> None:
+def record(database: Connection, team: Team, batch: Sequence[Run], comparable: Sequence[Run]) -> None:
     """`batch` is all of one kernel's points, and `comparable` those that may become baselines."""
     runs.add(database, batch)
     wrong = [run for run in batch if run.result.status == "wrong"]
@@ -57,7 +57,7 @@ def record(database: sqlite3.Connection, team: Team, batch: Sequence[Run], compa
     runs.prune(database, [run.point for run in batch], datetime.now(timezone.utc))
 
 
-def adopt(database: sqlite3.Connection, team: Team, run: Run, kind: baselines.Kind) -> None:
+def adopt(database: Connection, team: Team, run: Run, kind: baselines.Kind) -> None:
     in_setup = setup(run.result)
     assert in_setup and run.result.run
     shared = team.of_point(run.point).get(in_setup)
@@ -70,10 +70,10 @@ def _same_source(run: Run, now: Standing) -> bool:
 
 def _deserves(run: Run, now: Standing) -> bool:
     result = run.result
+    if now.choice and now.choice.kind == "pinned":  # even if its run cannot be read: only the user moves a pin
+        return False
     if not (now.own or now.shared):
         return True
-    if now.choice and now.choice.kind == "pinned":
-        return False
     if _same_source(run, now):  # better figures for the same baseline
         return now.own is None or (figures(result).steady and not figures(now.own.result).steady)
     compared, comparison = result.baseline, result.comparison

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.store.database import settings_path
 from rooflens.targets.head_start import default_python
-from rooflens.targets.target import LOCAL, Sending, Target
+from rooflens.targets.target import LOCAL, IncludePattern, Sending, Target
 
 if TYPE_CHECKING:
     from rooflens.targets.definitions import Definitions
@@ -85,7 +85,13 @@ def resolve_options(path: Path, python: str | None, *choices: Choices) -> list[O
 
     `python` is an interpreter on this machine.
     """
-    ranked, here = (*choices, _project_choices(path)), os.path.expanduser(python) if python else default_python()
+    folder = next((folder for folder in path.parents if (folder / "pyproject.toml").is_file()), None)
+    project = _project_choices(folder / "pyproject.toml") if folder else Choices()
+    include = [IncludePattern(pattern) for choice in choices for pattern in choice.include or ()]
+    include += [IncludePattern(pattern, str(folder)) for pattern in project.include or ()]
+    if folder and project.nvcc_flags:
+        project.nvcc_flags = resolve_includes(project.nvcc_flags, folder)
+    ranked, here = (*choices, project), os.path.expanduser(python) if python else default_python()
     names = dict.fromkeys(next((choice.target for choice in ranked if choice.target), [LOCAL]))
     shared = Options(
         Target(LOCAL, here),
@@ -94,9 +100,18 @@ def resolve_options(path: Path, python: str | None, *choices: Choices) -> list[O
         next((choice.threshold for choice in ranked if choice.threshold), DEFAULT_THRESHOLD_PCT),
         next((choice.arch for choice in ranked if choice.arch), None),
         next((tuple(choice.nvcc_flags) for choice in ranked if choice.nvcc_flags), ()),
-        Sending(tuple(pattern for choice in ranked for pattern in choice.include or ()), here),
+        Sending(tuple(include), here),
     )
     return [shared if name == LOCAL else replace(shared, target=definitions().target(name, here)) for name in names]
+
+
+def resolve_includes(nvcc_flags: list[str], folder: Path) -> list[str]:
+    """Makes each `-I` absolute, taking it from `folder`, and joins `-I DIR` into one word."""
+    remaining = iter(nvcc_flags)
+    return [
+        f"-I{os.path.normpath(folder / (flag[2:] or next(remaining, '')))}" if flag.startswith("-I") else flag
+        for flag in remaining
+    ]
 
 
 def definitions() -> Definitions:
@@ -115,10 +130,7 @@ def project_root(path: Path, fallback: Path | None = None) -> Path:
     return next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
 
 
-def _project_choices(path: Path) -> Choices:
-    file = next((folder / "pyproject.toml" for folder in path.parents if (folder / "pyproject.toml").is_file()), None)
-    if file is None:
-        return Choices()
+def _project_choices(file: Path) -> Choices:
     try:
         text = file.read_text(encoding="utf-8-sig", errors="replace")
         if "rooflens" not in text:  # a fault in a file that says nothing to us is not our concern

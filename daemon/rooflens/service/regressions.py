@@ -117,6 +117,8 @@ class Comparer:
             run.result.baseline = now.shared.baseline(is_current=True)
         elif now.shared:
             await self._with_shared(subject, now.shared)
+        elif now.choice and now.choice.kind == "pinned":
+            raise NoMatch(f"the pinned baseline, run {now.choice.run}, cannot be read. Pin another run.")
         elif now.other_setup:
             raise NoMatch(f"the baseline {comparison.difference(in_setup, now.other_setup)}.")
 

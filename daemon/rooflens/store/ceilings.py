@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from dataclasses import dataclass
+from datetime import datetime
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -32,13 +34,12 @@ def device_key(device: DeviceInfo, env: dict[str, str]) -> str:
 def load(key: str) -> dict[str, Probe]:
     query = "SELECT probe, value, rounds, quiet, measured_at FROM ceilings WHERE device = ?"
     rows = transact(lambda database: database.execute(query, (key,)).fetchall())
-    try:
-        return {
-            name: Probe(_VALUE.validate_json(value), rounds, bool(quiet), when)
-            for name, value, rounds, quiet, when in rows
-        }
-    except ValidationError:
-        return {}  # they are measured again and replaced
+    probes = {}
+    for name, value, rounds, quiet, when in rows:
+        with contextlib.suppress(ValidationError, TypeError, ValueError):  # it is measured again and replaced
+            datetime.fromisoformat(when)
+            probes[name] = Probe(_VALUE.validate_json(value), int(rounds), bool(quiet), when)
+    return probes
 
 
 def forget(key: str) -> None:

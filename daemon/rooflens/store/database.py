@@ -26,6 +26,12 @@ class StoreUnavailable(Exception):
     pass
 
 
+class Connection(sqlite3.Connection):
+    """One transaction. `notices` collects what the user should be told, such as rows that were skipped."""
+
+    notices: list[str]
+
+
 def settings_path(name: str) -> Path:
     """Of a file that the user writes."""
     home = os.environ.get("ROOFLENS_HOME") or platformdirs.user_config_dir("rooflens", appauthor=False)
@@ -52,7 +58,7 @@ def take_notices() -> list[str]:
     return [_notices.pop(0) for _ in range(len(_notices))]
 
 
-def transact(work: Callable[[sqlite3.Connection], _T], *, write: bool = False, wait: float = WAIT_SECONDS) -> _T:
+def transact(work: Callable[[Connection], _T], *, write: bool = False, wait: float = WAIT_SECONDS) -> _T:
     """All of `work` happens, or none."""
     path = database_path()
     if not _one_at_a_time.acquire(timeout=wait):
@@ -82,9 +88,10 @@ def _create(path: Path) -> int:
     return path.stat().st_ino
 
 
-def _attempt(path: Path, work: Callable[[sqlite3.Connection], _T], write: bool, wait: float) -> _T:
+def _attempt(path: Path, work: Callable[[Connection], _T], write: bool, wait: float) -> _T:
     # With a rollback journal, not a write-ahead log, which does not work in a home folder on NFS.
-    with contextlib.closing(sqlite3.connect(path, timeout=wait, isolation_level=None)) as connection:
+    with contextlib.closing(sqlite3.connect(path, wait, isolation_level=None, factory=Connection)) as connection:
+        connection.notices = []
         behind = _version(connection, path) < len(MIGRATIONS)
         connection.execute("BEGIN IMMEDIATE" if write or behind else "BEGIN")
         version = _version(connection, path)  # again, now that no other process can change it
@@ -94,6 +101,7 @@ def _attempt(path: Path, work: Callable[[sqlite3.Connection], _T], write: bool, 
             connection.execute(f"PRAGMA user_version = {number}")
         outcome = work(connection)
         connection.execute("COMMIT")
+        _notices.extend(notice for notice in dict.fromkeys(connection.notices) if notice not in _notices)
         return outcome
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sqlite3
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -16,6 +15,7 @@ from pydantic import TypeAdapter
 from rooflens.analysis.comparison import setup
 from rooflens.analysis.results import Result
 from rooflens.store import snapshots
+from rooflens.store.database import Connection
 from rooflens.store.snapshots import Snapshot
 from rooflens.worker.protocol import Scalar
 
@@ -67,7 +67,7 @@ class Run:
         return self.record.result
 
 
-def add(database: sqlite3.Connection, runs: Sequence[Run]) -> None:
+def add(database: Connection, runs: Sequence[Run]) -> None:
     """One kernel's runs on one target, which become its latest there. Gives each result its number."""
     earlier = "is_latest = 1 AND path = ? AND kernel = ? AND target = ?"
     database.execute(f"UPDATE runs SET is_latest = 0 WHERE {earlier}", runs[0].point.kernel_on_target)
@@ -80,41 +80,43 @@ def add(database: sqlite3.Connection, runs: Sequence[Run]) -> None:
         amend(database, run)
 
 
-def amend(database: sqlite3.Connection, run: Run) -> None:
+def amend(database: Connection, run: Run) -> None:
     record = zlib.compress(json.dumps(asdict(run.record)).encode(), 1)
     database.execute("UPDATE runs SET record = ? WHERE id = ?", (record, run.result.run))
 
 
-def latest(database: sqlite3.Connection, path: str) -> list[Run]:
+def latest(database: Connection, path: str) -> list[Run]:
     return _load(database, "is_latest = 1 AND path = ? ORDER BY id", path)
 
 
-def by_number(database: sqlite3.Connection, number: int) -> Run | None:
+def by_number(database: Connection, number: int) -> Run | None:
     return next(iter(_load(database, "id = ?", number)), None)
 
 
-def compared_source(database: sqlite3.Connection, number: int) -> Snapshot | None:
+def compared_source(database: Connection, number: int) -> Snapshot | None:
     row = database.execute("SELECT path, compared_version FROM runs WHERE id = ?", (number,)).fetchone()
     return snapshots.load(database, *row) if row and row[1] else None
 
 
-def recent(database: sqlite3.Connection, point: Point, most: int) -> list[Result]:
-    query = f"SELECT record FROM runs WHERE {IS_POINT} ORDER BY id DESC LIMIT ?"
-    return [_record(record).result for (record,) in database.execute(query, (*point, most)).fetchall()]
+def recent(database: Connection, point: Point, most: int) -> list[Result]:
+    query = f"SELECT id, path, record FROM runs WHERE {IS_POINT} ORDER BY id DESC LIMIT ?"
+    records = [_read_record(database, *row) for row in database.execute(query, (*point, most)).fetchall()]
+    return [record.result for record in records if record]
 
 
-def medians(database: sqlite3.Connection, point: Point, in_setup: str, most: int) -> list[float]:
+def medians(database: Connection, point: Point, in_setup: str, most: int) -> list[float]:
     """Oldest first."""
     query = f"SELECT median_us FROM runs WHERE {IS_POINT} AND setup = ? ORDER BY id DESC LIMIT ?"
-    return [median for (median,) in database.execute(query, (*point, in_setup, most))][::-1]
+    rows = database.execute(query, (*point, in_setup, most))
+    return [median for (median,) in rows if isinstance(median, float)][::-1]
 
 
-def paths_under(database: sqlite3.Connection, folder: str) -> list[str]:
+def paths_under(database: Connection, folder: str) -> list[str]:
     paths = database.execute("SELECT DISTINCT path FROM runs WHERE is_latest = 1 ORDER BY path")
     return [path for (path,) in paths if path.startswith(folder.rstrip("/") + "/")]
 
 
-def prune(database: sqlite3.Connection, points: Sequence[Point], now: datetime) -> None:
+def prune(database: Connection, points: Sequence[Point], now: datetime) -> None:
     select = f"SELECT id, version, compared_version FROM runs WHERE {_DISPOSABLE} AND"
     oldest = (now - timedelta(days=KEPT_DAYS)).isoformat(timespec="seconds")
     surplus = database.execute(f"{select} measured_at < ?", (oldest,)).fetchall()
@@ -126,18 +128,31 @@ def prune(database: sqlite3.Connection, points: Sequence[Point], now: datetime) 
         snapshots.drop_if_unused(database, version)
 
 
-def _load(database: sqlite3.Connection, where: str, value: object) -> list[Run]:
-    query = f"SELECT path, kernel, point, target, version, record FROM runs WHERE {where}"
+def _load(database: Connection, where: str, value: object) -> list[Run]:
+    query = f"SELECT id, path, version, record, kernel, point, target FROM runs WHERE {where}"
     rows = database.execute(query, (value,)).fetchall()
-    sources = {key: snapshots.load(database, *key) for key in {(row[0], row[4]) for row in rows}}
-    return [Run(Point(*row[:4]), _record(row[5]), sources[row[0], row[4]]) for row in rows]
+    sources = {key: snapshots.load(database, *key) for key in {row[1:3] for row in rows}}
+    found = []
+    for number, path, version, compressed, *rest in rows:
+        if (snapshot := sources[path, version]) is None:
+            _note_skipped(database, number, path)
+        elif record := _read_record(database, number, path, compressed):
+            found.append(Run(Point(path, *rest), record, snapshot))
+    return found
 
 
-def _record(compressed: bytes) -> Record:
+def _read_record(database: Connection, number: int, path: str, compressed: bytes) -> Record | None:
     try:
         return _adapter().validate_python(json.loads(zlib.decompress(compressed)))
-    except (zlib.error, TypeError, ValueError) as error:
-        raise sqlite3.DatabaseError("a run cannot be read") from error
+    except (zlib.error, TypeError, ValueError, RecursionError):
+        _note_skipped(database, number, path)
+        return None
+
+
+def _note_skipped(database: Connection, number: int, path: str) -> None:
+    database.notices.append(
+        f"Run {number} of {path} cannot be read, and is skipped. The rest of the history is unaffected."
+    )
 
 
 @cache

@@ -51,19 +51,21 @@ def version_of(digests: dict[str, str], stamps: dict[str, str]) -> str:
 
 
 def save(database: sqlite3.Connection, snapshot: Snapshot) -> None:
-    if database.execute("SELECT 1 FROM files WHERE version = ?", (snapshot.version,)).fetchone():
+    """A stored copy that cannot be read is replaced, or every later run of this source would be unreadable too."""
+    if load(database, snapshot.path, snapshot.version):
         return
+    database.execute("DELETE FROM files WHERE version = ?", (snapshot.version,))
     for path, text in snapshot.texts.items():
         digest = snapshot.digests[snapshot.relative(path)]
-        if not database.execute("SELECT 1 FROM texts WHERE digest = ?", (digest,)).fetchone():
-            compressed = zlib.compress(text.encode("utf-8", "surrogatepass"))
-            database.execute("INSERT INTO texts VALUES (?, ?)", (digest, compressed))
+        compressed = zlib.compress(text.encode("utf-8", "surrogatepass"))
+        database.execute("INSERT OR REPLACE INTO texts VALUES (?, ?)", (digest, compressed))
     rows = [(snapshot.version, name, digest, True) for name, digest in snapshot.digests.items()]
     rows += [(snapshot.version, name, stamp, False) for name, stamp in snapshot.relative_stamps.items()]
     database.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", rows)
 
 
-def load(database: sqlite3.Connection, path: str, version: str) -> Snapshot:
+def load(database: sqlite3.Connection, path: str, version: str) -> Snapshot | None:
+    """None if it is missing or damaged."""
     snapshot = Snapshot(path, {})
     query = "SELECT path, digest, is_text, compressed FROM files LEFT JOIN texts USING (digest) WHERE version = ?"
     try:
@@ -72,11 +74,9 @@ def load(database: sqlite3.Connection, path: str, version: str) -> Snapshot:
                 snapshot.texts[absolute(path, name)] = zlib.decompress(compressed).decode("utf-8", "surrogatepass")
             else:
                 snapshot.stamps[absolute(path, name)] = digest
-    except (zlib.error, TypeError, UnicodeError) as error:
-        raise sqlite3.DatabaseError("a source snapshot cannot be read") from error
-    if snapshot.version != version:
-        raise sqlite3.DatabaseError("a source snapshot is not what was stored")
-    return snapshot
+    except (zlib.error, TypeError, UnicodeError):
+        return None
+    return snapshot if snapshot.version == version else None
 
 
 def drop_if_unused(database: sqlite3.Connection, version: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sqlite3
 import zlib
 
@@ -45,7 +46,8 @@ def save_trace(database: sqlite3.Connection, key: str, expression: str, record: 
 
 def _records(database: sqlite3.Connection, where: str, *values: object) -> list[bytes]:
     rows = database.execute(f"SELECT record FROM traces WHERE {where}", values).fetchall()
-    try:
-        return [zlib.decompress(record) for (record,) in rows]
-    except (zlib.error, TypeError):  # it is traced again and replaced
-        return []
+    records = []
+    for (compressed,) in rows:
+        with contextlib.suppress(zlib.error, TypeError):  # it is traced again and replaced
+            records.append(zlib.decompress(compressed))
+    return records

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import platform
 import re
 from collections.abc import Callable
 
@@ -57,8 +58,8 @@ class Startup:
     async def _connect(self, consent: Consent | None) -> Link:
         target = self._target
         try:
-            if os.name != "posix":
-                raise CannotRun("Rooflens runs on Linux and macOS. On Windows, open the folder in WSL.")
+            if platform.system() == "Windows":
+                raise CannotRun("Rooflens runs on Linux and macOS. On Windows, open the folder in WSL or Remote-SSH.")
             if target.host is None:
                 return await local.start(target)
             self._listen(protocol.Stage(f"connecting to {target.host}", waiting=True))

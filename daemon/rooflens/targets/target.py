@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from dataclasses import dataclass
+from typing import NamedTuple
 
 LOCAL = "local"
 IDLE_SECONDS = 30 * 60.0
@@ -71,9 +72,14 @@ class Target:
         return f"name another interpreter with `python` under [{self.name}] in targets.toml"
 
 
+class IncludePattern(NamedTuple):
+    pattern: str
+    folder: str | None = None  # that it is relative to; by default, the project's root
+
+
 @dataclass(frozen=True)
 class Sending:
     """What decides which of a project's files a target is sent."""
 
-    include: tuple[str, ...] = ()  # patterns, for files besides the job's code
+    include: tuple[IncludePattern, ...] = ()  # for files besides the job's code
     python: str = sys.executable  # this machine's, whose editable installs may lead into the project

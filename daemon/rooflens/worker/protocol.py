@@ -552,6 +552,7 @@ class Ended:
 
     returncode: int
     frames: list[Location]  # where it crashed or was stopped, outermost first
+    signal: str | None = None  # the name of the one that killed it: numbers differ between systems
 
 
 _Progress = Union[Ready, Stage, Output, Loaded, Source, Opaque, Restart, Ended]

@@ -101,7 +101,8 @@ class Supervisor:
         frames = frames_in_dump(scratch, root) if (root := protocol.root_of(job)) else []
         self._send_artifacts(os.path.join(scratch, carriage.ARTIFACTS))
         shutil.rmtree(scratch, ignore_errors=True)
-        return protocol.Ended(returncode, frames)
+        killed_by = next((each.name for each in signal.Signals if each.value == -returncode), None)
+        return protocol.Ended(returncode, frames, killed_by)
 
     def _relay(self, process: JobProcess) -> None:
         """Forward the job's events and output until it ends or is no longer wanted."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import shlex
-import signal
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from rooflens.worker import protocol
 from rooflens.worker.protocol import Bench, Location, Scalar
 
 _WARM = "The calls ran back to back, so the cache is warm. A benchmark's is cold, and its time may be longer."
-_ENDED_BY_NSYS = (128 + signal.SIGTERM, -signal.SIGTERM, 128 + signal.SIGKILL)
+_ENDED_BY_NSYS = (128 + 15, -15, 128 + 9)  # SIGTERM and SIGKILL on the target; Windows has no name for the latter
 _SLOWED = "The profiler's own work is in these times. Benchmark it for the real one."
 
 

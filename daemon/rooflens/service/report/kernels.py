@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 import textwrap
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from rooflens.discovery.records import Kernel
 from rooflens.service.freshness import Batch, parsed, saved_text
 from rooflens.service.report.contents import Listed, Measured
 from rooflens.store import database, runs
+from rooflens.store.database import Connection
 
 HISTORY_RUNS = 40
 DETAILED_POINTS = 12  # of a sweep: those that get a history and a distribution
@@ -79,7 +79,7 @@ def _aliases(kernel: Kernel, batches: list[Batch]) -> set[str]:
     return {kernel.function.rpartition(".")[2], *(result.name for batch in batches for result in batch.results)}
 
 
-def _histories(batch: Batch, db: sqlite3.Connection) -> dict[int, list[Result]]:
+def _histories(batch: Batch, db: Connection) -> dict[int, list[Result]]:
     def interest(index: int) -> tuple[bool, float]:
         result = batch.results[index]
         return result.status != "ok" or result.is_slower, result.median_us or 0

@@ -14,7 +14,7 @@ from rooflens.errors import CannotRun
 from rooflens.targets.sync.commands import Command
 from rooflens.targets.sync.needs import MOST_FILES, Needs
 from rooflens.targets.sync.project_files import ProjectFiles
-from rooflens.targets.target import Sending
+from rooflens.targets.target import IncludePattern, Sending
 from rooflens.worker import carriage, protocol
 from rooflens.worker.carriage import BLOB, TREE
 from rooflens.worker.mirror import inside
@@ -171,7 +171,7 @@ class Cargo:
         if status.st_mode & 0o100:
             self.shipment.executable.append(path)
 
-    def _find_included(self, patterns: tuple[str, ...]) -> list[str]:
+    def _find_included(self, patterns: tuple[IncludePattern, ...]) -> list[str]:
         found: dict[str, int] = {}
         total = 0
         for path in self._project.included(patterns):

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from rooflens.errors import CannotRun
+from rooflens.targets.target import IncludePattern
 from rooflens.worker.mirror import inside
 from rooflens.worker.source_text import may_hold_source
 
@@ -44,13 +45,14 @@ class ProjectFiles:
             p for p in paths if (p.endswith(f"/{tail}") or fnmatch.fnmatch(p, f"*/{tail}")) and not self.is_private(p)
         ]
 
-    def included(self, patterns: Iterable[str]) -> Iterator[str]:
+    def included(self, patterns: Iterable[IncludePattern]) -> Iterator[str]:
         """A private file is taken only where a pattern is its very name."""
-        for pattern in patterns:
+        for pattern, given_in in patterns:
+            folder = given_in or self.root
             if os.path.isabs(pattern) or ".." in pattern.split("/"):
-                raise CannotRun(f"The `include` pattern {pattern!r} leaves the project. Start it from {self.root}.")
-            exact = os.path.normpath(os.path.join(self.root, pattern))
-            for match in [exact, *glob.glob(os.path.join(glob.escape(self.root), pattern), recursive=True)]:
+                raise CannotRun(f"The `include` pattern {pattern!r} leaves the project. Start it from {folder}.")
+            exact = os.path.normpath(os.path.join(folder, pattern))
+            for match in [exact, *glob.glob(os.path.join(glob.escape(folder), pattern), recursive=True)]:
                 for path in filter(
                     os.path.isfile, map(os.path.normpath, _walk(match) if os.path.isdir(match) else [match])
                 ):
