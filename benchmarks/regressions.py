@@ -15,7 +15,7 @@ from statistics import median
 from pydantic import TypeAdapter
 
 from rooflens.analysis.comparison import figures, from_stored
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from rigs.kernels import kernel

@@ -9,11 +9,11 @@ from hypothesis import settings
 
 from rigs.lsp import Client
 from rigs.targets import HERE, Slurm, Sshd, bare_python
-from rooflens.analysis.results import Report
-from rooflens.service.bench import Service
-from rooflens.service.project import Options
-from rooflens.service.selection import Selection
-from rooflens.targets.target import IncludePattern, Sending
+from rooflens.model.results import BenchReport
+from rooflens.service.bench.selection import Selection
+from rooflens.service.facade import Service
+from rooflens.service.options import JobOptions
+from rooflens.targets.target import IncludePattern, SyncOptions
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,15 +49,15 @@ class Bench:
         file.parent.mkdir(parents=True, exist_ok=True)
         if not file.exists():
             file.write_text(text)
-        report = Report()
+        report = BenchReport()
         chosen = Selection(file, text, self.folder, self.folder, **selection)
         self.loop.run_until_complete(
             self.service.bench(
                 [
                     (
                         chosen,
-                        Options(
-                            self.target, device, timeout, sending=Sending(tuple(map(IncludePattern, self.include)))
+                        JobOptions(
+                            self.target, device, timeout, sync=SyncOptions(tuple(map(IncludePattern, self.include)))
                         ),
                     )
                 ],

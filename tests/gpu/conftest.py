@@ -8,7 +8,7 @@ from rooflens.worker import protocol
 @pytest.fixture(scope="session")
 def worker():
     with BareWorker() as started:
-        events = started.run(protocol.Describe("cuda"))
+        events = started.run(protocol.DescribeJob("cuda"))
         assert "Described" in events, events
         yield started
 

@@ -4,7 +4,7 @@ import pytest
 
 from rigs.gpu_kernels import ATTENTION, MATMUL, ROW_SUM, SCALE_CU, SCALE_THROUGH_NVCC
 from rooflens.worker import protocol
-from rooflens.worker.pairing.ratios import change, estimate
+from rooflens.worker.common.ratios import change, estimate
 
 pytestmark = pytest.mark.gpu
 
@@ -55,9 +55,9 @@ def test_wrong(worker, tmp_path, text, expected):
 def test_two_versions_in_turns_with_what_the_compiler_did(worker, tmp_path):
     def pair(new, apart=False):
         path = str(tmp_path / "k.py")
-        old, new = (protocol.Bench(path, str(tmp_path), str(tmp_path), {path: text}) for text in (ROW_SUM, new))
+        old, new = (protocol.BenchJob(path, str(tmp_path), str(tmp_path), {path: text}) for text in (ROW_SUM, new))
         old.past = True
-        events = worker.run(protocol.Pair(old, new, "cuda", 0.03, 0.01, apart))
+        events = worker.run(protocol.PairJob(old, new, "cuda", 0.03, 0.01, apart))
         assert "Paired" in events, events
         paired = events["Paired"]
         return change(estimate([b / a for a, b in zip(paired.old_us, paired.new_us)], 0.01), 0.03), paired

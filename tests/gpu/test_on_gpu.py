@@ -2,17 +2,17 @@
 
 import subprocess
 import sys
-from pathlib import Path
 from statistics import median
 
 import pytest
 
 from rigs.kernels import kernel
+from rigs.paths import CHECKOUT
 from rooflens.worker import protocol
 
 pytestmark = pytest.mark.gpu
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+EXAMPLES = sorted((CHECKOUT / "examples").glob("*.py"))
 SMALL = "randn(1024, device='cuda')"
 LARGE = "randn(1 << 26, device='cuda')"
 SQUARES = "randn(1024, 1024, device='cuda'), randn(1024, 1024, device='cuda')"
@@ -120,10 +120,12 @@ def test_a_fault_does_not_reach_the_next_job(worker, measure, tmp_path, body, me
 
 
 def test_large_torch_ops_come_near_the_measured_ceilings(worker, measure):
-    ceilings = worker.run(protocol.MeasureCeilings("cuda", None, [1 << 30], ["float16", "float32", "tf32"]))["Ceilings"]
-    print("\nceilings:", ceilings.rungs[-1], ceilings.matmul_tflops)
+    ceilings = worker.run(protocol.CeilingsJob("cuda", None, [1 << 30], ["float16", "float32", "tf32"]))["Ceilings"]
+    print("\nceilings:", ceilings.bandwidths[-1], ceilings.matmul_tflops)
     add = measure("randn(1 << 27, device='cuda')", "return x + 1")
-    assert 0.75 < add.work.bytes / median(add.timing.kernel.samples_us) / 1e3 / ceilings.rungs[-1].stream_gbps < 1.1
+    assert (
+        0.75 < add.work.bytes / median(add.timing.kernel.samples_us) / 1e3 / ceilings.bandwidths[-1].stream_gbps < 1.1
+    )
     product = measure("randn(4096, 4096, device='cuda').half()", "return x @ x")
     assert (
         0.6

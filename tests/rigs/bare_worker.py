@@ -40,7 +40,7 @@ class BareWorker:
     def bench(self, path, text=None, others=(), **options):
         path = Path(path).resolve()
         buffers = dict(others) if text is None else {str(path): text, **dict(others)}
-        return self.run(protocol.Bench(str(path), str(path.parent), str(path.parent), buffers, **options))
+        return self.run(protocol.BenchJob(str(path), str(path.parent), str(path.parent), buffers, **options))
 
     def measure(self, path, text=None, others=(), **options):
         events = self.bench(path, text, others, **options)

@@ -4,11 +4,11 @@ import sys
 from datetime import datetime, timezone
 from functools import partial
 
-from rooflens.analysis.results import Conditions, Result
-from rooflens.service import history
-from rooflens.service.shared import Team
+from rooflens.model.results import Conditions, Result
+from rooflens.service.baselines import history
+from rooflens.service.baselines.shared_files import SharedBaselines
 from rooflens.store.database import transact
-from rooflens.store.runs import Point, Record, Run
+from rooflens.store.runs import Point, Run, RunRecord
 from rooflens.store.snapshots import Snapshot
 from rooflens.worker.protocol import DeviceInfo
 
@@ -20,11 +20,11 @@ def made_up_run(path, number, text=None, measured_at=None, params=None):
     result.device = DeviceInfo("cpu", "cpu", "A processor", "host/2 cores", 2, None, "2.13.0", None)
     result.conditions = Conditions("warm", "host", 1, 1, "tight", True, False, False)
     result.measured_at = measured_at or datetime.now(timezone.utc).isoformat(timespec="seconds")
-    return Run(Point.of(result, "k", False), Record(result), Snapshot(path, {path: text or f"# version {number}\n"}))
+    return Run(Point.of(result, "k", False), RunRecord(result), Snapshot(path, {path: text or f"# version {number}\n"}))
 
 
 def store(*runs):
-    transact(partial(history.record, team=Team(), batch=runs, comparable=runs), write=True)
+    transact(partial(history.record, team=SharedBaselines(), batch=runs, comparable=runs), write=True)
 
 
 if __name__ == "__main__":

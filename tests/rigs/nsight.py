@@ -1,8 +1,8 @@
 """The real ncu and nsys, which scripts/install-nsight.sh installs. Without them a test fails and is not skipped."""
 
-from pathlib import Path
+from rigs.paths import CHECKOUT
 
-_TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "nsight"
+_TOOLS = CHECKOUT / ".tools" / "nsight"
 
 
 def _installed(pattern):

@@ -8,8 +8,9 @@ import subprocess
 from decimal import Decimal
 
 from rigs import nsight
+from rooflens.model.profile_responses import ProfileResponse
 from rooflens.profilers import exports, reading
-from rooflens.service.analysis import Analysis, fill
+from rooflens.service.profile.result import fill
 
 
 def read_with_tools(path, scratch):
@@ -24,7 +25,7 @@ def read_with_tools(path, scratch):
 
 
 def answered(profile, old=None):
-    answer = Analysis()
+    answer = ProfileResponse()
     fill(answer, profile, old, old and "old.csv")
     return answer
 

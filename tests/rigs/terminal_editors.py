@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 from rigs.lsp import wait_for
+from rigs.paths import CHECKOUT
 from rigs.targets import gone
 
-CHECKOUT = Path(__file__).parents[2]
 COLUMNS, ROWS = 160, 50
 
 _SNIPPET = re.compile(r"`~/([^`]+)`:\n\n```\w+\n(.*?)```", re.DOTALL)

@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-PROFILES = Path(__file__).resolve().parents[3] / "shared" / "profiles"
+from rigs.paths import SHARED
+
+PROFILES = SHARED / "profiles"
 needs_profiles = pytest.mark.skipif(not PROFILES.is_dir(), reason="the real profiles in ../shared/profiles are absent")
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from rooflens.analysis.results import Result, Roof
 from rooflens.analysis.units import duration, figure, percent, size
+from rooflens.model.results import Result, Roof
 
 AT_ROOF_PCT = 80.0  # of a measured roof
 ABOVE_ROOF_PCT = 110.0

@@ -7,8 +7,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rooflens.analysis.results import Comparison, Method, Result
-from rooflens.worker.pairing.ratios import Estimate, change, estimate
+from rooflens.model.results import Comparison, Method, Result
+from rooflens.worker.common.ratios import Estimate, change, estimate
 from rooflens.worker.protocol import Paired
 
 RISK = 0.01  # for a whole kernel, so each point of a sweep gets its share

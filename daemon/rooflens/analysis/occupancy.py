@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rooflens.errors import CannotRun
+from rooflens.model.hardware import Occupancy, Suggestion
 
 WARP = 32
 MAX_BLOCK = 1024
@@ -55,31 +56,6 @@ ARCHITECTURES: dict[str, Limits] = {
     "sm_120": Limits(1536, 24, 100 * _KIB),
     "sm_121": Limits(1536, 24, 100 * _KIB),
 }
-
-
-@dataclass
-class Suggestion:
-    resource: str  # "registers", "shared memory" or "block size"; several are joined by " and "
-    value: int  # of the first resource
-    blocks_per_sm: int
-    occupancy: float
-    text: str
-    changes: dict[str, int]  # every new value, under "regs", "smem" or "block"
-
-
-@dataclass
-class Occupancy:
-    arch: str
-    block: int
-    regs: int
-    smem: int
-    blocks_per_sm: int
-    warps_per_sm: int
-    max_warps_per_sm: int
-    occupancy: float  # a fraction
-    limited_by: str  # a key of `limits`
-    limits: dict[str, int | None]  # the blocks that each resource allows; None where the launch uses none of it
-    suggestions: list[Suggestion]
 
 
 class _Launch(NamedTuple):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from rooflens.analysis import ladder
+from rooflens.analysis import bandwidth
 from rooflens.analysis.peaks import Peaks, Rate
-from rooflens.analysis.results import Basis, Result, Roof
+from rooflens.model.results import Basis, Result, Roof
 from rooflens.worker.protocol import Ceilings, DeviceInfo, Work
 
 # The rates that could serve each kind of arithmetic. One that a card lacks passes the work to the next.
@@ -52,7 +52,7 @@ def datasheet_rate(peaks: Peaks, arithmetic: str | None, unit: str = "matrix") -
 
 
 def place(timed: Timed, ceilings: Ceilings, peaks: Peaks, measured_at: str | None = None) -> Placement:
-    """`ceilings` has the work's own rung first, and then any larger ones."""
+    """`ceilings` has the work's own working set first, and then any larger ones."""
     work = timed.work
     measured = replace(_measured(timed, ceilings), measured_at=measured_at)
     datasheet = _datasheet(timed, peaks, measured) if peaks.card else Roof(basis="datasheet")
@@ -69,7 +69,7 @@ def place(timed: Timed, ceilings: Ceilings, peaks: Peaks, measured_at: str | Non
     roofs = [roof for roof in (datasheet, measured) if roof.pct is not None]
     if roofs:
         return Placement(roofs, _notes(roofs[0], work))
-    lacks_compute = work.flops and work.dtype and (ceilings.rungs or not work.bytes)
+    lacks_compute = work.flops and work.dtype and (ceilings.bandwidths or not work.bytes)
     notes = [f"There is no compute roof for {work.dtype}. Give peak_tflops to get a roofline."] * bool(lacks_compute)
     return Placement([measured] if measured.gbps else [], notes)
 
@@ -90,11 +90,11 @@ def placed(result: Result, placement: Placement) -> Result:
 
 def _measured(timed: Timed, ceilings: Ceilings) -> Roof:
     work, roof = timed.work, Roof()
-    if work.bytes and ceilings.rungs:
-        roof.gbps = ladder.bandwidth(work, ceilings.rungs)
+    if work.bytes and ceilings.bandwidths:
+        roof.gbps = bandwidth.bandwidth(work, ceilings.bandwidths)
         if timed.cold or timed.device.cache_bytes:
             roof.memory_level = "cache" if _fits_cache(timed) else "main memory"
-    rates = [rate for name in ladder.matmul_probes(work) if (rate := ceilings.matmul_tflops.get(name))]
+    rates = [rate for name in bandwidth.matmul_probes(work) if (rate := ceilings.matmul_tflops.get(name))]
     if rates:
         roof.tflops, roof.tflops_source, roof.dtype, roof.unit = max(rates), "measured", work.dtype, work.unit
     return roof
@@ -104,7 +104,7 @@ def _datasheet(timed: Timed, peaks: Peaks, measured: Roof) -> Roof:
     work, roof = timed.work, Roof(basis="datasheet", card=peaks.card)
     if work.bytes and peaks.gbps and not _in_cache(timed, peaks, measured):
         roof.gbps, roof.memory_level = peaks.gbps.value, "main memory"
-    if work.flops and (found := datasheet_rate(peaks, ladder.arithmetic(work), work.unit)):
+    if work.flops and (found := datasheet_rate(peaks, bandwidth.arithmetic(work), work.unit)):
         roof.dtype, roof.tflops, roof.tflops_source = *found, "datasheet"
         roof.unit = "vector" if roof.dtype in ("fp32", "fp64") else "matrix"
     if work.bytes and not peaks.gbps and measured.gbps:

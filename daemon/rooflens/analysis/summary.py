@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from rooflens.analysis.resources import with_occupancy
-from rooflens.analysis.results import Conditions, Result
+from rooflens.model.results import Conditions, Result
 from rooflens.worker.protocol import Case, Measured, Series, Timing
 
 WIDE_SPREAD_PCT = 25.0

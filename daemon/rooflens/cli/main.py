@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import rooflens
-from rooflens.cli import doctor, profile, report, targets
+from rooflens.cli.commands import doctor, profile, report, targets
 from rooflens.cli.options import Device, Json, Python, Targets, Timeout
 
 app = typer.Typer(
@@ -77,9 +77,9 @@ def bench(
 
     Exit status: 0 all is well; 1 a kernel is wrong, failed, timed out or is slower; 2 the command could not run.
     """
-    from rooflens.cli.answering import Flags
-    from rooflens.cli.bench import BenchCommand
+    from rooflens.cli.commands.bench import BenchCommand
     from rooflens.cli.outputs import Outputs
+    from rooflens.cli.run import Flags
 
     choices = {"device": device, "timeout": timeout, "target": target, "threshold": threshold}
     outputs = Outputs(as_json, {"save": save, "csv": csv, "markdown": markdown})
@@ -113,7 +113,7 @@ def baseline(
     clear   forget the baseline; the next good run becomes one
     share   write the baselines into .rooflens/baselines, for the team
     """
-    from rooflens.cli import baseline
+    from rooflens.cli.commands import baseline
 
     raise typer.Exit(baseline.run(action.value, paths or [], run, target or [], as_json))
 
@@ -149,11 +149,11 @@ def trace(
 
     Exit status: 0 traced; 1 it raised, timed out or the profiler missed kernels; 2 the command could not run.
     """
-    from rooflens.cli import trace
-    from rooflens.cli.answering import Flags
-    from rooflens.service.trace import Request
+    from rooflens.cli.commands import trace
+    from rooflens.cli.run import Flags
+    from rooflens.service.trace.run import TraceRequest
 
-    request = Request(expression, warmup=warmup, runs=runs, hardware=hardware, compile=compiled)
+    request = TraceRequest(expression, warmup=warmup, runs=runs, hardware=hardware, compile=compiled)
     request.cache, request.share, request.verbose = (
         "off" if no_cache else "refresh" if refresh else "use",
         share,
@@ -194,10 +194,10 @@ def hardware(
     measure    STREAM and matmul rates, which become the measured roofs
     occupancy  blocks on each SM for --arch, --block, --regs and --smem, and what would raise that
     """
-    from rooflens.cli.answering import Flags, answer_with
-    from rooflens.discovery.sizes import parse_size
+    from rooflens.cli.run import Flags, answer_with
+    from rooflens.config.sizes import parse_size
     from rooflens.present.hardware_actions import Question, action_for
-    from rooflens.service.roofs import Roofs
+    from rooflens.service.hardware.roofs import Roofs
 
     if (shared := parse_size(smem.rstrip("Bb"))) is None:
         raise typer.BadParameter(f"{smem!r} is not a count of bytes, such as 4096 or 48K.", param_hint="--smem")
@@ -222,23 +222,23 @@ def compile_(
 
     Exit status: 0 all compiled; 1 something did not; 2 the command could not run.
     """
-    from rooflens.cli import compiling
-    from rooflens.cli.answering import Flags
+    from rooflens.cli.commands import compiling
+    from rooflens.cli.run import Flags
 
     flags = Flags(as_json, python, {"device": device, "timeout": timeout, "target": target, "arch": arch})
     raise typer.Exit(compiling.run(path, block, nvcc_flags or [], flags))
 
 
 def _failure(message: str) -> dict[str, object]:
-    from rooflens.analysis.answers import Answer
-    from rooflens.analysis.results import Report
-    from rooflens.service.trace import Traces
+    from rooflens.model.response import Response
+    from rooflens.model.results import BenchReport
+    from rooflens.model.trace import TraceResponse
 
     kinds = {
-        **dict.fromkeys(("hardware", "compile", "profile", "targets", "doctor", "report"), Answer),
-        "trace": Traces,
+        **dict.fromkeys(("hardware", "compile", "profile", "targets", "doctor", "report"), Response),
+        "trace": TraceResponse,
     }
-    return kinds.get(sys.argv[1], Report)(error=message).to_json()
+    return kinds.get(sys.argv[1], BenchReport)(error=message).to_json()
 
 
 def main() -> None:

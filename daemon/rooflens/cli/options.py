@@ -7,7 +7,7 @@ import typer
 
 def target_names(incomplete: str) -> list[str]:
     from rooflens.errors import CannotRun
-    from rooflens.service.project import definitions
+    from rooflens.service.options import definitions
     from rooflens.targets.target import LOCAL
 
     try:

@@ -10,17 +10,17 @@ from pathlib import Path
 
 from rich.console import Console
 
-from rooflens.analysis.results import Report
-from rooflens.cli.answering import complain
+from rooflens.cli.run import complain
+from rooflens.config.files import write_whole
 from rooflens.errors import CannotRun
-from rooflens.present.spreadsheet import to_csv
-from rooflens.present.summary import to_markdown
-from rooflens.present.terminal import print_report
-from rooflens.service.json_files import write_whole
-from rooflens.worker.source_text import is_code
+from rooflens.model.results import BenchReport
+from rooflens.present.export.csv_table import to_csv
+from rooflens.present.export.markdown import to_markdown
+from rooflens.present.terminal.bench import print_report
+from rooflens.worker.common.source_text import is_code
 
 _STDOUT = Path("-")
-_FORMATS: dict[str, Callable[[Report], str]] = {
+_FORMATS: dict[str, Callable[[BenchReport], str]] = {
     "save": lambda report: json.dumps(report.to_json(), allow_nan=False) + "\n",
     "csv": to_csv,
     "markdown": to_markdown,
@@ -45,7 +45,7 @@ class Outputs:
             if path != _STDOUT and (path.is_dir() or not path.parent.is_dir()):
                 raise CannotRun(f"--{flag} cannot write {path}. Name a file in a folder that exists.")
 
-    def deliver(self, report: Report) -> None:
+    def deliver(self, report: BenchReport) -> None:
         for flag, path in self.files.items():
             # A run that was cut short must not replace the results that later runs are compared with.
             if path and path != _STDOUT and report.results and (flag != "save" or report.exit_status != 2):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from rooflens.config.paths import project_root
 from rooflens.errors import CannotRun
-from rooflens.service.project import project_root
-from rooflens.worker.protocol import Bench
+from rooflens.worker.protocol import BenchJob
 
 HOW_TO_MARK = "Put @rooflens.benchmark(args=...) on a function."
 
@@ -21,7 +21,7 @@ def split_path(given: str) -> tuple[Path, str | None]:
 
 
 def read_kernels(path: Path) -> str:
-    from rooflens.service.files import read_source  # a trace from the cache does without it
+    from rooflens.service.source_files import read_source  # a trace from the cache does without it
 
     text = read_source(path)
     if "benchmark" not in text:  # so a script given by mistake is not run
@@ -29,6 +29,6 @@ def read_kernels(path: Path) -> str:
     return text
 
 
-def kernel_source(given: str, cwd: Path) -> Bench:
+def kernel_source(given: str, cwd: Path) -> BenchJob:
     path, name = split_path(given)
-    return Bench(str(path), str(project_root(path, cwd)), str(cwd), {str(path): read_kernels(path)}, name=name)
+    return BenchJob(str(path), str(project_root(path, cwd)), str(cwd), {str(path): read_kernels(path)}, name=name)

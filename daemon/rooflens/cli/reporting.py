@@ -6,33 +6,22 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from rooflens.analysis.answers import Answer
-from rooflens.cli.answering import Flags, answer_with
 from rooflens.cli.paths import HOW_TO_MARK, read_kernels, split_path
+from rooflens.cli.run import Flags, answer_with
+from rooflens.config.files import write_whole
+from rooflens.config.paths import project_root
 from rooflens.errors import CannotRun
+from rooflens.model.profile_responses import ProfileResponse
+from rooflens.model.report import ReportResponse
 from rooflens.present import text
 from rooflens.present.page.document import render
-from rooflens.service.analysis import Analysis
-from rooflens.service.files import files_with_kernels
-from rooflens.service.json_files import write_whole
-from rooflens.service.profile import reports
-from rooflens.service.project import project_root
+from rooflens.service.jobs.runner import Runner
+from rooflens.service.profile import analyze
 from rooflens.service.report import traces
-from rooflens.service.report.contents import Contents, Listed, Opened
-from rooflens.service.report.kernels import Gatherer
-from rooflens.service.runner import Runner
+from rooflens.service.report.contents import KernelEntry, PageContents, ProfileEntry
+from rooflens.service.report.kernels import KernelCollector
+from rooflens.service.source_files import files_with_kernels
 from rooflens.targets.target import LOCAL
-
-
-@dataclass
-class Written(Answer):
-    """These fields are public JSON."""
-
-    file: str | None = None
-    kernels: int | None = None
-    results: int | None = None
-    traces: int | None = None
-    profiles: int | None = None
 
 
 @dataclass
@@ -44,23 +33,23 @@ class ReportCommand:
 
     def run(self, as_json: bool) -> int:
         # The runner starts a worker only to open a vendor's binary report.
-        return answer_with(Written, self._write, _summary, Flags(as_json, None, {"target": [LOCAL]}))
+        return answer_with(ReportResponse, self._write, _summary, Flags(as_json, None, {"target": [LOCAL]}))
 
-    async def _write(self, answer: Written, runner: Runner) -> None:
+    async def _write(self, answer: ReportResponse, runner: Runner) -> None:
         answer.target, cwd = None, Path.cwd()
         self._check_output()
         chosen = list(map(split_path, self.paths)) or [(cwd, None)]
         folders = [path for path, _ in chosen if path.is_dir()]
         title = ", ".join(f"{path.name}::{name}" if name else path.name for path, name in chosen)
-        contents = Contents(title, folders if len(folders) == len(chosen) else [cwd], warnings=answer.warnings)
-        gatherer = Gatherer(answer.warnings, targets=self.targets)
+        contents = PageContents(title, folders if len(folders) == len(chosen) else [cwd], warnings=answer.warnings)
+        gatherer = KernelCollector(answer.warnings, targets=self.targets)
         listed = [each for path, name in chosen for each in _kernels(gatherer, path, name)]
         contents.kernels = list({(each.path, each.kernel): each for each in listed}.values())
         for root in dict.fromkeys(project_root(folder / "any.py", cwd) for folder in folders):
             contents.traces += [t for t in await traces.cached(root, answer.warnings) if t not in contents.traces]
         for path in self.profiles:
-            contents.profiles.append(Opened(path.name, Analysis()))
-            await reports.analyze(contents.profiles[-1].analysis, runner, path, None)
+            contents.profiles.append(ProfileEntry(path.name, ProfileResponse()))
+            await analyze.analyze(contents.profiles[-1].analysis, runner, path, None)
         measured = [each for kernel in contents.kernels for each in kernel.measured]
         for target in sorted({*self.targets} - {each.target for each in measured}):
             answer.warnings.append(f"These kernels have no results on {target}. See `rooflens targets list`.")
@@ -79,7 +68,7 @@ class ReportCommand:
             raise CannotRun(f"-o would write HTML to {real.name}. Give it a name that ends in .html.")
 
 
-def _kernels(gatherer: Gatherer, path: Path, name: str | None) -> list[Listed]:
+def _kernels(gatherer: KernelCollector, path: Path, name: str | None) -> list[KernelEntry]:
     if path.is_dir():
         return gatherer.of_files(files_with_kernels(path))
     read_kernels(path)
@@ -90,7 +79,7 @@ def _kernels(gatherer: Gatherer, path: Path, name: str | None) -> list[Listed]:
     raise CannotRun(f"{path} has no kernels. {HOW_TO_MARK}")
 
 
-def _summary(answer: Written) -> str:
+def _summary(answer: ReportResponse) -> str:
     if answer.file is None:
         return ""
     others = [text.count(n, noun) for n, noun in ((answer.traces, "trace"), (answer.profiles, "profile")) if n]

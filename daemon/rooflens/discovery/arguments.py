@@ -7,7 +7,7 @@ import difflib
 import inspect
 
 import rooflens
-from rooflens.discovery.records import Problem
+from rooflens.discovery.runnable import Mistake
 
 _OPTIONS = list(inspect.signature(rooflens.benchmark).parameters)
 _SYNONYMS = {
@@ -23,12 +23,12 @@ _SYNONYMS = {
 _NEEDS_ARGS = "The decorator needs args=, a function that returns the kernel's arguments: args=lambda: (x, y)."
 
 
-def check_arguments(node: ast.expr, lines: list[str]) -> list[Problem]:
-    def problem(message: str, at: ast.expr | ast.keyword, length: int = 0, fix: str | None = None) -> Problem:
+def check_arguments(node: ast.expr, lines: list[str]) -> list[Mistake]:
+    def problem(message: str, at: ast.expr | ast.keyword, length: int = 0, fix: str | None = None) -> Mistake:
         line = lines[at.lineno - 1].encode(errors="replace")  # ast counts columns in UTF-8 bytes
         start = len(line[: at.col_offset].decode(errors="ignore"))
         end = len((line[: at.end_col_offset] if at.end_lineno == at.lineno else line).decode(errors="ignore"))
-        return Problem(message, at.lineno, start, start + length if length else end, fix)
+        return Mistake(message, at.lineno, start, start + length if length else end, fix)
 
     if not isinstance(node, ast.Call):
         return [problem(_NEEDS_ARGS, node)]

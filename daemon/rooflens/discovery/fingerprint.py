@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rooflens.discovery.outline import parse
-from rooflens.discovery.records import Kernel
+from rooflens.discovery.runnable import Runnable
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _DYNAMIC_LOOKUPS = frozenset(("globals", "locals", "eval", "exec", "modules"))
@@ -31,7 +31,7 @@ _statements: dict[str, _Statement] = {}
 
 
 class Fingerprints:
-    def __init__(self, text: str, tree: ast.Module | None = None, kernels: tuple[Kernel, ...] = ()) -> None:
+    def __init__(self, text: str, tree: ast.Module | None = None, kernels: tuple[Runnable, ...] = ()) -> None:
         self._text = text
         self._tree = tree
         self._kernel_lines = {kernel.line for kernel in kernels}
@@ -43,7 +43,7 @@ class Fingerprints:
             return _digest([self._text.encode(errors="replace")])
         return _digest([statement.digest for _, statement in self._parts])
 
-    def of(self, kernel: Kernel) -> bytes:
+    def of(self, kernel: Runnable) -> bytes:
         if self._parts is None:
             return self.whole
         own = {n for n, (node, _) in enumerate(self._parts) if node.lineno <= kernel.line <= (node.end_lineno or 0)}

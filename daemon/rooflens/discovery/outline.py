@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rooflens.discovery.arguments import check_arguments
-from rooflens.discovery.records import Aliases, Kernel, Outline, Problem
 from rooflens.discovery.recovery import recover
+from rooflens.discovery.runnable import Aliases, Mistake, Outline, Runnable
 
 MAX_SOURCE_CHARACTERS = 5_000_000
 
@@ -27,7 +27,7 @@ def parse(text: str) -> ast.Module | None:
         return None
 
 
-def outline(text: str, previous: Sequence[Kernel] = ()) -> Outline:
+def outline(text: str, previous: Sequence[Runnable] = ()) -> Outline:
     """`text` has only newlines for line ends. `previous` are the kernels before the last edit."""
     if "benchmark" not in text or len(text) > MAX_SOURCE_CHARACTERS:
         return Outline()
@@ -55,8 +55,8 @@ class _Walker:
     def __init__(self, text: str) -> None:
         self._lines = text.split("\n")
         self._aliases = Aliases()
-        self.kernels: list[Kernel] = []
-        self.problems: list[Problem] = []
+        self.kernels: list[Runnable] = []
+        self.problems: list[Mistake] = []
 
     def visit(self, module: list[ast.stmt]) -> None:
         pending: list[tuple[ast.AST, str, bool]] = [(node, "", True) for node in reversed(module)]
@@ -94,7 +94,7 @@ class _Walker:
                 # benchmark(...)(function), as for a function that is defined elsewhere
                 name = dotted_name(value.args[0]) or "<lambda>"
                 end = node.end_lineno or node.lineno
-                self.kernels.append(Kernel(scope + name, node.lineno, value.func.end_lineno or end, end))
+                self.kernels.append(Runnable(scope + name, node.lineno, value.func.end_lineno or end, end))
         elif isinstance(node, ast.Assign) and isinstance(value, (ast.Name, ast.Attribute)):
             for target in node.targets:
                 if isinstance(target, ast.Name):
@@ -106,7 +106,7 @@ class _Walker:
             above = [dotted_name(decorator) or "…" for decorator in node.decorator_list[: ours[0]]]
             untimed = tuple(name for name in above if name not in _TRANSPARENT_DECORATORS)
             first, last = node.decorator_list[0].lineno, node.end_lineno or node.lineno
-            self.kernels.append(Kernel(scope + node.name, first, node.lineno, last, untimed_decorators=untimed))
+            self.kernels.append(Runnable(scope + node.name, first, node.lineno, last, untimed_decorators=untimed))
 
     def _is_ours(self, node: ast.expr) -> bool:
         """Checks its arguments too, if so."""
@@ -116,7 +116,7 @@ class _Walker:
         return True
 
 
-def _numbered(kernels: list[Kernel]) -> list[Kernel]:
+def _numbered(kernels: list[Runnable]) -> list[Runnable]:
     seen: collections.Counter[str] = collections.Counter()
     numbered = []
     for kernel in kernels:

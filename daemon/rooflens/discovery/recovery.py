@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from rooflens.discovery.records import Aliases, Kernel
+from rooflens.discovery.runnable import Aliases, Runnable
 
 _STRING_OR_COMMENT = re.compile(
     r"(\"{3}|'{3})(?:\\.|.)*?(?:\1|\Z)"  # an open triple quote runs to the end of the text
@@ -19,7 +19,7 @@ _IMPORTED_NAME = re.compile(r"([\w.]+|\*)(?:\s+as\s+(\w+))?")
 _HEADER = re.compile(r"([ \t]*)(?:@[ \t]*([\w.]+)|(?:async[ \t]+)?(def|class)[ \t]+([^\s(:\[]+))")
 
 
-def recover(text: str, previous: Sequence[Kernel]) -> list[Kernel]:
+def recover(text: str, previous: Sequence[Runnable]) -> list[Runnable]:
     code = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
     aliases = Aliases()
     for module, names in _IMPORT.findall(code):
@@ -40,7 +40,7 @@ def recover(text: str, previous: Sequence[Kernel]) -> list[Kernel]:
     return [found[line] for line in sorted(found)]
 
 
-def _definitions(code: str, aliases: Aliases) -> list[tuple[Kernel, bool]]:
+def _definitions(code: str, aliases: Aliases) -> list[tuple[Runnable, bool]]:
     """Every function, and whether our decorator is on it."""
     definitions = []
     scopes: list[tuple[int, str]] = []
@@ -60,6 +60,6 @@ def _definitions(code: str, aliases: Aliases) -> list[tuple[Kernel, bool]]:
         scopes.append((len(indent), unicodedata.normalize("NFKC", name)))
         if keyword == "def":
             function = ".".join(scope[1] for scope in scopes)
-            definitions.append((Kernel(function, first_decorator or number, number, number), marked))
+            definitions.append((Runnable(function, first_decorator or number, number, number), marked))
         first_decorator, marked = None, False
     return definitions

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from rooflens.discovery.outline import dotted_name
-from rooflens.discovery.records import Kernel
+from rooflens.discovery.runnable import Runnable
 
 _TENSOR = "torch.randn(1024, 1024, device=rooflens.device())"
 _DECORATOR = """\
@@ -18,7 +18,7 @@ _DECORATOR = """\
 _BY_ANNOTATION = {"int": "1024", "float": "1.0", "bool": "False"}
 
 
-def insertions(tree: ast.Module, kernels: Sequence[Kernel], line: int) -> list[tuple[int, str]]:
+def insertions(tree: ast.Module, kernels: Sequence[Runnable], line: int) -> list[tuple[int, str]]:
     """Text to put before lines, to decorate the top-level function at `line`. Empty if there is none."""
     function = next(
         (n for n in tree.body if isinstance(n, ast.FunctionDef) and _first_line(n) <= line <= (n.end_lineno or 0)),

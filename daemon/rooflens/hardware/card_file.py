@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from rooflens.analysis.peaks import Rate
+from rooflens.config.toml_files import read_toml
 from rooflens.errors import CannotRun
 from rooflens.hardware.names import name_key
-from rooflens.toml_files import read_toml
 
 FORMAT = 1
 RATES: tuple[Rate, ...] = get_args(Rate)

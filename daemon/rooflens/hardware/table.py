@@ -17,7 +17,7 @@ from rooflens.worker.protocol import DeviceKind, Specs
 BUILT_IN = Path(__file__).with_name("peaks.toml")
 
 
-class Table:
+class CardTable:
     """Every `Peaks` that it returns is the caller's to change."""
 
     def __init__(self, cards: Sequence[Card], user_file: Path | None) -> None:
@@ -68,9 +68,9 @@ class Table:
         )
 
 
-def load(user_file: Path | None) -> Table:
+def load(user_file: Path | None) -> CardTable:
     """The user's file may be missing. It is read anew each time, so that edits take effect."""
-    return Table(with_user_cards(_built_in(), user_file) if user_file else _built_in(), user_file)
+    return CardTable(with_user_cards(_built_in(), user_file) if user_file else _built_in(), user_file)
 
 
 @functools.cache

@@ -15,8 +15,8 @@ from lsprotocol import types
 from rooflens.discovery.fingerprint import Fingerprints
 from rooflens.discovery.gpu_functions import GpuFunction, gpu_functions
 from rooflens.discovery.outline import MAX_SOURCE_CHARACTERS, outline, parse
-from rooflens.discovery.records import Kernel, Outline
-from rooflens.worker.source_text import NATIVE_SUFFIXES, normalize_source
+from rooflens.discovery.runnable import Outline, Runnable
+from rooflens.worker.common.source_text import NATIVE_SUFFIXES, normalize_source
 
 _DEFINED_NAME = re.compile(r"\s*(?:async\s+)?def\s+([^\s(\[:]+)")
 
@@ -36,7 +36,7 @@ def path_of(uri: str) -> Path | None:
 class Document:
     """One version of one file. Nothing is parsed until it is asked for."""
 
-    def __init__(self, uri: str, path: Path, text: str, encoding: str, previous: Sequence[Kernel] = ()) -> None:
+    def __init__(self, uri: str, path: Path, text: str, encoding: str, previous: Sequence[Runnable] = ()) -> None:
         self.uri = uri
         self.path = path
         self.text = normalize_source(text)
@@ -73,7 +73,7 @@ class Document:
         codec, width = {"utf-8": ("utf-8", 1), "utf-32": ("utf-32-le", 4)}.get(self._encoding, ("utf-16-le", 2))
         return len(text.encode(codec, "replace")[: character * width].decode(codec, "ignore").encode())
 
-    def kernel_at(self, line: int) -> Kernel | None:
+    def kernel_at(self, line: int) -> Runnable | None:
         """The innermost kernel that covers this line."""
         return next((k for k in reversed(self.outline.kernels) if k.first_line <= line <= k.last_line), None)
 
@@ -97,6 +97,6 @@ class Document:
         column = max(self.lines[function.name_line - 1].find(function.name), 0)
         return self.range(function.name_line, column, column + len(function.name))
 
-    def name_range(self, kernel: Kernel) -> types.Range:
+    def name_range(self, kernel: Runnable) -> types.Range:
         name = _DEFINED_NAME.match(self.lines[kernel.line - 1])
         return self.range(kernel.line, *name.span(1)) if name else self.line_range(kernel.line)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rooflens.discovery.outline import parse
-from rooflens.discovery.records import Kernel
+from rooflens.discovery.runnable import Runnable
 from rooflens.errors import CannotRun
-from rooflens.lsp.arguments import Arguments
-from rooflens.lsp.board import Board
-from rooflens.lsp.commands import Commands
+from rooflens.lsp.client import Editor
+from rooflens.lsp.commands.arguments import Arguments
+from rooflens.lsp.commands.bench import Commands
 from rooflens.lsp.documents import Document
-from rooflens.lsp.editor import Editor
+from rooflens.lsp.state import SessionState
 
 Key = tuple[Path, str]
 
@@ -22,14 +22,14 @@ Key = tuple[Path, str]
 @dataclass
 class _Wanted:
     document: Document
-    kernel: Kernel
+    kernel: Runnable
     buffers: dict[str, str]  # as they were at the save, not half-way through the next edit
 
 
 class OnSave:
-    def __init__(self, editor: Editor, board: Board, commands: Commands) -> None:
+    def __init__(self, editor: Editor, state: SessionState, commands: Commands) -> None:
         self._editor = editor
-        self._board = board
+        self._state = state
         self._commands = commands
         self._last_saved: dict[Path, Document] = {}
         self._queue: dict[Key, _Wanted] = {}
@@ -46,9 +46,9 @@ class OnSave:
         self._queue.clear()
 
     def saved(self, path: Path) -> None:
-        documents = dict(self._board.documents)
+        documents = dict(self._state.documents)
         if path in documents:
-            self._editor.in_background(self._consider(documents[path], documents, self._board.buffers()))
+            self._editor.in_background(self._consider(documents[path], documents, self._state.buffers()))
 
     async def _consider(self, saved: Document, documents: dict[Path, Document], buffers: dict[str, str]) -> None:
         async with self._in_order:
@@ -63,15 +63,15 @@ class OnSave:
                             self._enqueue(_Wanted(document, kernel, buffers))
 
     def _uses(self, document: Document, path: Path) -> bool:
-        return any(path in entry.sources for entry in self._board.entries.get(document.path, {}).values())
+        return any(path in entry.sources for entry in self._state.entries.get(document.path, {}).values())
 
     async def _is_on(self, document: Document) -> bool:
         with contextlib.suppress(CannotRun):  # the status says what is wrong with the settings
             return (await self._editor.settings(document.uri)).bench_on_save
         return False
 
-    def _is_changed(self, document: Document, kernel: Kernel, before: Document, saved: Document) -> bool:
-        entry, key = self._board.entry(document, kernel), (document.path, kernel.id)
+    def _is_changed(self, document: Document, kernel: Runnable, before: Document, saved: Document) -> bool:
+        entry, key = self._state.entry(document, kernel), (document.path, kernel.id)
         if document is saved:
             then = before.outline.kernel(kernel.id)
             edited = then is None or before.fingerprints.of(then) != saved.fingerprints.of(kernel)
@@ -81,7 +81,7 @@ class OnSave:
         is_pending = key in self._queue or (self._running is not None and self._running[0] == key)
         if is_pending or entry is None:
             return edited
-        return (document is saved or edited) and self._board.edit_since(document, kernel, entry) is not None
+        return (document is saved or edited) and self._state.edit_since(document, kernel, entry) is not None
 
     def _enqueue(self, wanted: _Wanted) -> None:
         key, idle = (wanted.document.path, wanted.kernel.id), not self._queue and self._running is None

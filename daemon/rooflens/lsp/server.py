@@ -13,7 +13,8 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 import rooflens
-from rooflens.lsp import profile_marks, resources, targets, views
+from rooflens.lsp.commands import targets
+from rooflens.lsp.features import kernels, profile_marks, resources
 from rooflens.lsp.session import Session
 
 EDITOR_POLL_SECONDS = 2.0
@@ -40,23 +41,23 @@ def _add_commands(server: LanguageServer, session: Session) -> None:
                 _follow_cancellation(ls)
             return await act(arguments)
 
-    add(views.BENCH, session.commands.bench, runs_jobs=True)
-    add(views.TRACE, session.traces.trace, runs_jobs=True)
-    add(views.HARDWARE, session.hardware.describe, runs_jobs=True)
+    add(kernels.BENCH, session.commands.bench, runs_jobs=True)
+    add(kernels.TRACE, session.traces.trace, runs_jobs=True)
+    add(kernels.HARDWARE, session.hardware.describe, runs_jobs=True)
     add(resources.COMPILE, session.hardware.compile, runs_jobs=True)
     add(profile_marks.PROFILE, session.profiles.act, runs_jobs=True)
-    add(targets.TARGETS, partial(targets.act, session.errands), runs_jobs=True)
-    add(views.BASELINE, session.baselines.act)
-    add(views.DIFF, session.baselines.diff)
-    add(views.REPORT, session.reports.report)
-    add(views.KERNELS, session.reports.kernels)
+    add(targets.TARGETS, partial(targets.act, session.jobs), runs_jobs=True)
+    add(kernels.BASELINE, session.baselines.act)
+    add(kernels.DIFF, session.baselines.diff)
+    add(kernels.REPORT, session.reports.report)
+    add(kernels.KERNELS, session.reports.kernels)
 
-    @server.command(views.CANCEL)
+    @server.command(kernels.CANCEL)
     def cancel(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
         session.on_save.stop()
         return session.commands.cancel(arguments)
 
-    @server.command(views.EXPRESSION)
+    @server.command(kernels.EXPRESSION)
     def expression(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
         return session.traces.expression(arguments)
 
@@ -73,7 +74,7 @@ def _add_lifecycle(server: LanguageServer, session: Session) -> None:
     @server.feature(types.INITIALIZE)
     def initialize(params: types.InitializeParams) -> None:
         session.editor.initial_settings = params.initialization_options
-        session.editor.in_background(session.restorer.follow(session.commands.is_busy))
+        session.editor.in_background(session.stored.follow(session.commands.is_busy))
         # An editor outside our container has an id that means nothing here.
         if params.process_id and os.name == "posix" and _exists(params.process_id):
             session.editor.in_background(_exit_after(params.process_id))
@@ -118,27 +119,27 @@ def _add_synchronization(server: LanguageServer, session: Session) -> None:
 
 
 def _add_views(server: LanguageServer, session: Session) -> None:
-    board, running = session.board, session.commands.running
+    state, running = session.state, session.commands.running
 
     @server.feature(types.TEXT_DOCUMENT_CODE_LENS)
     def lenses(params: types.CodeLensParams) -> list[types.CodeLens]:
         document = session.document(params.text_document.uri)
-        return views.lenses(board, document, running(document.path)) if document else []
+        return kernels.lenses(state, document, running(document.path)) if document else []
 
     @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
     def hints(params: types.InlayHintParams) -> list[types.InlayHint]:
         document = session.document(params.text_document.uri)
-        return views.hints(board, document, params.range) if document else []
+        return kernels.hints(state, document, params.range) if document else []
 
     @server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
         document, at = session.document(params.text_document.uri), params.position
-        return (views.hover(board, document, at) or await session.traces.hover(document, at)) if document else None
+        return (kernels.hover(state, document, at) or await session.traces.hover(document, at)) if document else None
 
     @server.feature(types.TEXT_DOCUMENT_CODE_ACTION)
     def actions(params: types.CodeActionParams) -> list[types.CodeAction]:
         document = session.document(params.text_document.uri)
-        found = views.actions(board, document, params.range, running(document.path)) if document else []
+        found = kernels.actions(state, document, params.range, running(document.path)) if document else []
         return [action for action in found if not params.context.only or action.kind in params.context.only]
 
 

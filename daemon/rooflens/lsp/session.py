@@ -8,22 +8,22 @@ from pathlib import Path
 
 from pygls.lsp.server import LanguageServer
 
-from rooflens.lsp import diagnostics
-from rooflens.lsp.baselines import BaselineCommands
-from rooflens.lsp.board import Board
-from rooflens.lsp.commands import Commands
+from rooflens.lsp.client import Editor
+from rooflens.lsp.commands.baselines import BaselineCommands
+from rooflens.lsp.commands.bench import Commands
+from rooflens.lsp.commands.hardware import HardwareCommands
+from rooflens.lsp.commands.profile import ProfileCommands
+from rooflens.lsp.commands.report import ReportCommands
+from rooflens.lsp.commands.trace import TraceCommands
 from rooflens.lsp.documents import Document, path_of
-from rooflens.lsp.editor import Editor
-from rooflens.lsp.errands import Errands
-from rooflens.lsp.hardware import HardwareCommands
+from rooflens.lsp.features import diagnostics
+from rooflens.lsp.jobs import JobRunner
 from rooflens.lsp.on_save import OnSave
-from rooflens.lsp.profile import ProfileCommands
-from rooflens.lsp.report import ReportCommands
-from rooflens.lsp.restore import Restorer
+from rooflens.lsp.state import SessionState
 from rooflens.lsp.status import Status
-from rooflens.lsp.trace import TraceCommands
-from rooflens.lsp.workspace import Workspace
-from rooflens.service.bench import Service
+from rooflens.lsp.stored_results import StoredResults
+from rooflens.lsp.workspace import WorkspaceIndex
+from rooflens.service.facade import Service
 
 TYPING_PAUSE_SECONDS = 0.1
 REWARM_SECONDS = 60.0
@@ -32,19 +32,19 @@ REWARM_SECONDS = 60.0
 class Session:
     def __init__(self, server: LanguageServer) -> None:
         self.editor = Editor(server)
-        self.board = Board()
+        self.state = SessionState()
         self.service = Service(self.editor.trusts)
-        self.errands = errands = Errands(self.editor, self.service.pool)
-        self.commands = Commands(self.editor, self.board, self.service, errands, self._after_run)
-        self.hardware = HardwareCommands(self.editor, self.board, errands, self.service.roofs, self.show)
-        self.workspace = Workspace(server, self.editor, self.board, self.commands.is_busy)
-        self.reports = ReportCommands(server, self.editor, self.board, self.workspace, self.commands.running)
-        self.traces = TraceCommands(self.editor, self.board, errands, self.service.roofs, self.workspace.announce)
-        self.profiles = ProfileCommands(self.editor, self.board, errands, self.show)
-        self.status = Status(self.editor, self.service, self.board, self.show)
-        self.restorer = Restorer(self.editor, self.board, self.show)
-        self.baselines = BaselineCommands(self.editor, self.board, self.restorer)
-        self.on_save = OnSave(self.editor, self.board, self.commands)
+        self.jobs = jobs = JobRunner(self.editor, self.service.pool)
+        self.commands = Commands(self.editor, self.state, self.service, jobs, self._after_run)
+        self.hardware = HardwareCommands(self.editor, self.state, jobs, self.service.roofs, self.show)
+        self.workspace = WorkspaceIndex(server, self.editor, self.state, self.commands.is_busy)
+        self.reports = ReportCommands(server, self.editor, self.state, self.workspace, self.commands.running)
+        self.traces = TraceCommands(self.editor, self.state, jobs, self.service.roofs, self.workspace.announce)
+        self.profiles = ProfileCommands(self.editor, self.state, jobs, self.show)
+        self.status = Status(self.editor, self.service, self.state, self.show)
+        self.stored = StoredResults(self.editor, self.state, self.show)
+        self.baselines = BaselineCommands(self.editor, self.state, self.stored)
+        self.on_save = OnSave(self.editor, self.state, self.commands)
         self._server = server
         self._pause: asyncio.TimerHandle | None = None
         self._touched: set[Path] = set()
@@ -52,12 +52,12 @@ class Session:
 
     def document(self, uri: str) -> Document | None:
         path = path_of(uri)
-        return self.board.documents.get(path) if path else None
+        return self.state.documents.get(path) if path else None
 
     def open(self, uri: str) -> None:
         self.update(uri)
         if document := self.document(uri):
-            self.restorer.open(document.path)
+            self.stored.open(document.path)
             self.on_save.remember(document)
 
     def save(self, uri: str) -> None:
@@ -68,14 +68,14 @@ class Session:
         """After an open or an edit."""
         if path := path_of(uri):
             text = self._server.workspace.get_text_document(uri).source
-            known = self.board.documents.get(path)
+            known = self.state.documents.get(path)
             encoding = self._server.workspace.position_encoding or "utf-16"
-            self.board.documents[path] = known.edited(text) if known else Document(uri, path, text, encoding)
+            self.state.documents[path] = known.edited(text) if known else Document(uri, path, text, encoding)
             self.touch(uri)
 
     def close(self, uri: str) -> None:
         if path := path_of(uri):
-            self.board.documents.pop(path, None)
+            self.state.documents.pop(path, None)
             self._next_warming.pop(path, None)
             self.on_save.closed(path)
             self.touch(uri)
@@ -89,18 +89,18 @@ class Session:
             self._pause = asyncio.get_running_loop().call_later(TYPING_PAUSE_SECONDS, self._settle)
 
     def show(self) -> None:
-        self.editor.publish(diagnostics.collect(self.board))
+        self.editor.publish(diagnostics.collect(self.state))
         self.editor.refresh()
         self.workspace.announce()
 
     async def reconfigure(self) -> None:
         self.status.forget()
         self.editor.settings_version += 1
-        for path in list(self.board.entries):
+        for path in list(self.state.entries):
             await self.commands.check_options(path.as_uri(), path)
-        if self.board.entries:
+        if self.state.entries:
             self.show()
-        for document in list(self.board.documents.values()):
+        for document in list(self.state.documents.values()):
             if document.outline.kernels:
                 await self.status.warm(document)
 
@@ -111,12 +111,12 @@ class Session:
 
     def _settle(self) -> None:
         touched, self._touched = self._touched, set()
-        self.editor.publish(diagnostics.collect(self.board))
-        if any(map(self.board.concerns, touched)):
+        self.editor.publish(diagnostics.collect(self.state))
+        if any(map(self.state.concerns, touched)):
             self.editor.refresh()
         self.workspace.touch(touched)
-        for path in touched & self.board.documents.keys():
-            document = self.board.documents[path]
+        for path in touched & self.state.documents.keys():
+            document = self.state.documents[path]
             if document.outline.kernels and time.monotonic() >= self._next_warming.get(path, 0.0):
                 self._next_warming[path] = time.monotonic() + REWARM_SECONDS
                 self.editor.in_background(self.status.warm(document))

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from rooflens.errors import CannotRun
-from rooflens.lsp.board import Board
+from rooflens.lsp.client import Editor
 from rooflens.lsp.documents import Document
-from rooflens.lsp.editor import Editor
-from rooflens.service.bench import Service
-from rooflens.service.fanout import together
-from rooflens.service.project import Options, Place
+from rooflens.lsp.state import SessionState
+from rooflens.service.facade import Service
+from rooflens.service.jobs.fanout import together
+from rooflens.service.options import JobOptions, Place
 from rooflens.worker.protocol import DeviceInfo
 
 
 class Status:
-    def __init__(self, editor: Editor, service: Service, board: Board, changed: Callable[[], None]) -> None:
-        self._board = board
+    def __init__(self, editor: Editor, service: Service, state: SessionState, changed: Callable[[], None]) -> None:
+        self._state = state
         self._changed = changed
         self._editor = editor
         self._service = service
@@ -31,7 +31,7 @@ class Status:
         """Whether a click has started a worker that had failed to start, or had not been tried."""
         return any(
             self._service.pool.is_warm(place[0]) and not isinstance(self._found.get(place), DeviceInfo)
-            for place in self._board.places.get(document.path, ())
+            for place in self._state.places.get(document.path, ())
         )
 
     async def warm(self, document: Document) -> None:
@@ -43,15 +43,15 @@ class Status:
                 uri=document.uri, state="error", python=None, device=None, message=str(error), targets=[]
             )
             return
-        board = self._board
-        before = board.places.get(document.path), dict(board.environments)
-        board.places[document.path] = [options.place for options in chosen]
+        state = self._state
+        before = state.places.get(document.path), dict(state.environments)
+        state.places[document.path] = [options.place for options in chosen]
         await together([self._warm(document, options, chosen) for options in chosen])
         self._send(document, chosen)
-        if board.entries and before != (board.places[document.path], board.environments):
+        if state.entries and before != (state.places[document.path], state.environments):
             self._changed()  # results from another environment are stale
 
-    async def _warm(self, document: Document, options: Options, chosen: list[Options]) -> None:
+    async def _warm(self, document: Document, options: JobOptions, chosen: list[JobOptions]) -> None:
         key, target = options.place, options.target
         known, is_warm = self._found.get(key), self._service.pool.is_warm(target)
         # A failure is not tried again at each keystroke, only once a click has got the worker going.
@@ -63,15 +63,15 @@ class Status:
         self._send(document, chosen)
         try:
             described = await self._service.describe(options)
-            self._found[key], self._board.environments[key] = described.device, described.environment
+            self._found[key], self._state.environments[key] = described.device, described.environment
         except CannotRun as error:
             self._found[key] = str(error)
         finally:
             self._starting.discard(key)
 
-    def _send(self, document: Document, chosen: list[Options]) -> None:
+    def _send(self, document: Document, chosen: list[JobOptions]) -> None:
         places = [options.place for options in chosen]
-        if places != self._board.places.get(document.path):  # the choice has changed while a target was starting
+        if places != self._state.places.get(document.path):  # the choice has changed while a target was starting
             return
         found = [self._found.get(place) for place in places]
         errors = [each for each in found if isinstance(each, str)]

@@ -9,22 +9,24 @@ from pathlib import Path
 
 from pygls.lsp.server import LanguageServer
 
-from rooflens.lsp.board import Board
-from rooflens.lsp.editor import Editor
-from rooflens.lsp.restore import POLL_SECONDS
-from rooflens.service.files import files_with_kernels
+from rooflens.lsp.client import Editor
+from rooflens.lsp.state import SessionState
+from rooflens.lsp.stored_results import POLL_SECONDS
+from rooflens.service.source_files import files_with_kernels
 from rooflens.store import database
-from rooflens.worker.source_text import may_hold_source
+from rooflens.worker.common.source_text import may_hold_source
 
 CHANGED = "rooflens/changed"
 SCAN_LIFETIME_SECONDS = 120.0  # not every editor watches files, and none reports those of a moved folder
 
 
-class Workspace:
-    def __init__(self, server: LanguageServer, editor: Editor, board: Board, is_busy: Callable[[], bool]) -> None:
+class WorkspaceIndex:
+    def __init__(
+        self, server: LanguageServer, editor: Editor, state: SessionState, is_busy: Callable[[], bool]
+    ) -> None:
         self._server = server
         self._editor = editor
-        self._board = board
+        self._state = state
         self._is_busy = is_busy
         self._scans: dict[Path, tuple[float, set[Path]]] = {}
         self._scanning = asyncio.Lock()
@@ -39,7 +41,7 @@ class Workspace:
                     paths = await asyncio.to_thread(files_with_kernels, folder)
                     self._scans[folder] = time.monotonic() + SCAN_LIFETIME_SECONDS, {p.resolve() for p in paths}
                 found |= self._scans[folder][1]
-        return sorted(found | {path for path in self._board.documents if path.suffix == ".py"})
+        return sorted(found | {path for path in self._state.documents if path.suffix == ".py"})
 
     def touch(self, paths: set[Path]) -> None:
         for folder, (_, known) in self._scans.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import comparison, text
 from rooflens.present.headline import flags, verdict
 from rooflens.present.text import UNKNOWN

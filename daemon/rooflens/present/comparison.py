@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Baseline, Comparison, Result
+from rooflens.model.results import Baseline, Comparison, Result
 from rooflens.present import text
 
 WARNING = "⚠"

@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from rooflens.analysis.answers import Answer
-from rooflens.present import hardware as shown
-from rooflens.service import hardware, measuring
-from rooflens.service.roofs import Roofs
-from rooflens.service.runner import Runner
+from rooflens.model.hardware import CardsResponse, DevicesResponse, MeasureResponse, OccupancyResponse
+from rooflens.model.response import Response
+from rooflens.present.terminal import hardware as shown
+from rooflens.service.hardware import devices, measure
+from rooflens.service.hardware.roofs import Roofs
+from rooflens.service.jobs.runner import Runner
 
 
 class Question(BaseModel):
@@ -27,20 +28,20 @@ class Question(BaseModel):
 
 
 class Action(NamedTuple):
-    kind: Callable[[], Answer]
+    kind: Callable[[], Response]
     work: Callable[[Any, Runner], Awaitable[None]]
     show: Callable[[Any], str]
 
 
 def action_for(question: Question, roofs: Roofs) -> Action:
     if question.action == "list":
-        return Action(hardware.Cards, hardware.list_cards, shown.cards)
+        return Action(CardsResponse, devices.list_cards, shown.cards)
     if question.action == "occupancy":
-        launch = partial(hardware.launch, block=question.block, regs=question.regs, smem=question.smem)
-        return Action(hardware.Launch, launch, shown.launch)
+        launch = partial(devices.launch, block=question.block, regs=question.regs, smem=question.smem)
+        return Action(OccupancyResponse, launch, shown.launch)
     if question.action == "measure":
-        measure = partial(measuring.measure, fresh=question.fresh, roofs=roofs)
-        return Action(measuring.Measurements, measure, shown.measurements)
+        work = partial(measure.measure, fresh=question.fresh, roofs=roofs)
+        return Action(MeasureResponse, work, shown.measurements)
     if question.action == "attrs":
-        return Action(hardware.Devices, partial(hardware.attributes, wanted=question.device), shown.devices)
-    return Action(hardware.Devices, partial(hardware.overview, wanted=question.device, roofs=roofs), shown.devices)
+        return Action(DevicesResponse, partial(devices.attributes, wanted=question.device), shown.devices)
+    return Action(DevicesResponse, partial(devices.overview, wanted=question.device, roofs=roofs), shown.devices)

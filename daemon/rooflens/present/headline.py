@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import comparison, text
-from rooflens.service.shared import Shared
+from rooflens.service.baselines.shared_files import SharedBaseline
 
 CLEARLY_FASTER = 1.02
 _FAULTS = {"wrong": "wrong", "error": "error", "timeout": "timed out"}
@@ -64,7 +64,7 @@ def beside_others(results: Sequence[Result], stale: bool) -> str:
     )
 
 
-def shared_headline(baselines: Sequence[Shared]) -> str:
+def shared_headline(baselines: Sequence[SharedBaseline]) -> str:
     first = baselines[0]
     figure = units.duration(first.median_us) if len(baselines) == 1 else f"{len(baselines)} results"
     places = dict.fromkeys(each.hardware for each in baselines)

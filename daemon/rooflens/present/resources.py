@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from rooflens.analysis.units import size
+from rooflens.model.compilation import CompileResponse
 from rooflens.present import text
 from rooflens.present.text import UNKNOWN, markdown
-from rooflens.service.compiling import Compilation
 from rooflens.worker.protocol import Resources
 
 MOST_ROWS = 70
@@ -73,7 +73,7 @@ def _advice(variants: Sequence[Resources]) -> str:
     return "No spills were found, and nothing that would raise occupancy. Only timing it can say more."
 
 
-def compilation(answer: Compilation) -> str:
+def compilation(answer: CompileResponse) -> str:
     kernels = answer.kernels
     heading = text.one_line(f"{answer.compiler}, for {answer.arch}") if answer.compiler else ""
     problems = [found[1] for found in map(problem, kernels) if found]

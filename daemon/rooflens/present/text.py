@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from rooflens.analysis.results import Result, Roof
 from rooflens.analysis.units import duration, percent
+from rooflens.model.results import Result, Roof
 from rooflens.targets.target import LOCAL
 from rooflens.worker.protocol import DeviceInfo
 

@@ -2,39 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from math import prod
-from typing import Literal
 
-from rooflens.profilers.kernels import Kernel, Profile
-from rooflens.profilers.matching import pair_names
-from rooflens.profilers.symbols import parse
-
-Status = Literal["slower", "faster", "same", "added", "removed", "unknown"]
+from rooflens.model.profile import Profile, ProfiledKernel
+from rooflens.model.profile_responses import Change, Difference, Status
+from rooflens.profilers.names.matching import pair_names
+from rooflens.profilers.names.symbols import parse
 
 NOISE = 0.05
 _FEW_LAUNCHES = 5
 _COMPARED = ("registers", "vgprs", "accum_vgprs", "sgprs", "shared_bytes", "scratch_bytes", "grid", "block")
-
-
-@dataclass
-class Difference:
-    what: str  # a field of Kernel
-    old: int | list[int]
-    new: int | list[int]
-
-
-@dataclass
-class Change:
-    name: str
-    status: Status
-    old_name: str | None = None
-    launches: int | None = None
-    old_launches: int | None = None
-    mean_ns: float | None = None
-    old_mean_ns: float | None = None
-    ratio: float | None = None  # of the means, new over old
-    differences: list[Difference] = field(default_factory=list)
 
 
 def compare(new: Profile, old: Profile) -> list[Change]:
@@ -46,7 +23,7 @@ def compare(new: Profile, old: Profile) -> list[Change]:
     # Across tools, a function that is left over on both sides may be one kernel in two spellings.
     doubtful = set() if same_tool else {parse(k.name).function for k in added} & {parse(n).function for n in before}
 
-    def alone(kernel: Kernel, status: Status, other: Profile) -> Status:
+    def alone(kernel: ProfiledKernel, status: Status, other: Profile) -> Status:
         return "unknown" if other.kernel_launches is None or parse(kernel.name).function in doubtful else status
 
     changes += [Change(k.name, alone(k, "added", old), launches=k.launches, mean_ns=k.mean_ns) for k in added]
@@ -91,7 +68,7 @@ def cautions(new: Profile, old: Profile, changes: list[Change]) -> list[str]:
     return notes
 
 
-def _paired(new: Kernel, old: Kernel, times_compare: bool) -> Change:
+def _paired(new: ProfiledKernel, old: ProfiledKernel, times_compare: bool) -> Change:
     change = Change(new.name, "unknown", old.name, new.launches, old.launches, new.mean_ns, old.mean_ns)
     if times_compare and new.mean_ns and old.mean_ns:
         change.ratio = ratio = new.mean_ns / old.mean_ns

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from rooflens.errors import CannotRun
-from rooflens.profilers.kernels import Profile
+from rooflens.model.profile import Profile
 from rooflens.profilers.reading import read
 
 Tool = Literal["nsys", "ncu"]
@@ -16,21 +16,21 @@ _DATABASE, _RAW, _DETAILS, _SOURCE = "export.sqlite", "raw.csv", "details.csv", 
 
 
 @dataclass
-class Step:
+class ExportStep:
     arguments: list[str]  # without the program
     stdout: str | None = None  # the file that standard output is saved in
     optional: bool = False
 
 
-def steps(tool: Tool, report: str) -> list[Step]:
+def steps(tool: Tool, report: str) -> list[ExportStep]:
     """To be run in an empty folder. What nsys leaves holds the profiled environment, so delete it once it is read."""
     if tool == "nsys":  # --tables could leave the environment out, but older versions refuse it
-        return [Step(["export", "--type", "sqlite", "--quiet", "true", "--output", _DATABASE, report])]
+        return [ExportStep(["export", "--type", "sqlite", "--quiet", "true", "--output", _DATABASE, report])]
     page = ["--import", report, "--csv", "--print-units", "base", "--page"]
     return [
-        Step([*page, "raw"], _RAW),
-        Step([*page, "details"], _DETAILS, optional=True),
-        Step([*page, "source", "--print-source", "cuda,sass"], _SOURCE, optional=True),
+        ExportStep([*page, "raw"], _RAW),
+        ExportStep([*page, "details"], _DETAILS, optional=True),
+        ExportStep([*page, "source", "--print-source", "cuda,sass"], _SOURCE, optional=True),
     ]
 
 

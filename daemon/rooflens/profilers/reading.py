@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from rooflens.errors import CannotRun
-from rooflens.profilers.kernels import Profile
-from rooflens.profilers.recognising import kind_of
+from rooflens.model.profile import Profile
+from rooflens.profilers.io.detection import kind_of
 
 
 def tool_for(path: Path) -> Literal["nsys", "ncu"] | None:
@@ -28,9 +28,9 @@ def read(path: Path) -> Profile:
         return folder.read(path).profile()
     kind = kind_of(path)
     if kind == "json":
-        from rooflens.profilers import kineto
+        from rooflens.profilers.kineto import reader
 
-        return kineto.read(path)
+        return reader.read(path)
     if kind == "rocprof-json":
         from rooflens.profilers.rocprof import results_json
 
@@ -43,7 +43,7 @@ def read(path: Path) -> Profile:
 
 
 def _read_database(path: Path) -> Profile:
-    from rooflens.profilers.database import connected
+    from rooflens.profilers.io.database import connected
     from rooflens.profilers.nsys import sqlite
     from rooflens.profilers.rocprof import rocpd
 
@@ -59,10 +59,10 @@ def _read_database(path: Path) -> Profile:
 
 
 def _read_csv(path: Path) -> Profile:
+    from rooflens.profilers.io.sheets import read_sheets
     from rooflens.profilers.ncu import pages
     from rooflens.profilers.nsys import stats
     from rooflens.profilers.rocprof import csv_files
-    from rooflens.profilers.sheets import read_sheets
 
     tables = read_sheets(path, [*pages.LAYOUTS, *stats.LAYOUTS, *csv_files.LAYOUTS])
     return (tables[0] if len(tables) == 1 else stats.combined(tables)).profile()

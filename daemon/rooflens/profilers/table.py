@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from rooflens.profilers.kernels import Advice, Kernel, Profile, Range, Transfer
-from rooflens.profilers.libraries import library_in_context
+from rooflens.model.profile import Advice, Profile, ProfiledKernel, Range, Transfer
+from rooflens.profilers.names.libraries import library_in_context
 
 Key = TypeVar("Key")
 Sizes = tuple[int, ...]
@@ -81,7 +81,7 @@ class Launches:
 
 
 @dataclass
-class Table:
+class KernelTable:
     format: str
     is_amd: bool = False
     holds_kernels: bool = True
@@ -103,7 +103,7 @@ class Table:
     def time(self) -> Sum:
         return _summed(launches.time() for launches in self.kernels.values())
 
-    def kernel_rows(self, library: Callable[[str], str]) -> list[Kernel]:
+    def kernel_rows(self, library: Callable[[str], str]) -> list[ProfiledKernel]:
         times = {name: launches.time() for name, launches in self.kernels.items()}
         overall = _summed(times.values()).total
         return [_kernel(name, library(name), self.kernels[name], overall) for name in longest_first(times)]
@@ -164,11 +164,11 @@ def _summed(parts: Iterable[Sum]) -> Sum:
     return whole
 
 
-def _kernel(name: str, library: str, launches: Launches, overall_ns: int | None) -> Kernel:
+def _kernel(name: str, library: str, launches: Launches, overall_ns: int | None) -> ProfiledKernel:
     time, configurations = launches.time(), launches.configurations()
     setup, timed = next(iter(configurations), NO_CONFIGURATION), time.count - time.unknown
     fields: dict[str, Any] = {key: list(v) if isinstance(v, tuple) else v for key, v in setup._asdict().items()}
-    return Kernel(
+    return ProfiledKernel(
         name=name,
         library=library,
         launches=time.count,

@@ -4,50 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from rooflens.analysis.answers import Answer
 from rooflens.analysis.occupancy import check_block
 from rooflens.analysis.resources import with_occupancy
+from rooflens.config.settings import resolve_includes
 from rooflens.discovery.gpu_functions import CUDA_SUFFIXES, GpuFunction, defined_at, gpu_functions
 from rooflens.errors import CannotRun
-from rooflens.service.project import resolve_includes
-from rooflens.service.roofs import load_table
-from rooflens.service.runner import Runner, answer_of
-from rooflens.service.selection import Selection
+from rooflens.model.compilation import CompileFailure, CompileResponse
+from rooflens.service.bench.selection import Selection
+from rooflens.service.hardware.roofs import load_table
+from rooflens.service.jobs.runner import Runner, answer_of
 from rooflens.worker import protocol
-from rooflens.worker.protocol import Location, Resources
 
 _NO_LAUNCH = (
     "No Triton kernel was launched. Triton compiles for a launch's types and constants, so compile a file "
     "that has @rooflens.benchmark(args=...) on a function that launches it."
 )
-
-
-@dataclass
-class Failure:
-    message: str
-    frames: list[Location]
-
-
-@dataclass
-class Compilation(Answer):
-    path: str | None = None
-    arch: str | None = None
-    asked: str | None = None  # the architecture or card as it was named
-    compiler: str | None = None
-    kernels: list[Resources] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    _sources: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def sources(self) -> dict[str, str]:
-        return self._sources
-
-    @property
-    def exit_status(self) -> int:
-        return super().exit_status or int(bool(self.failures))
 
 
 def architecture(given: str) -> tuple[str, int | None]:
@@ -81,7 +54,7 @@ async def required_architecture(runner: Runner) -> str:
 
 
 async def compile_file(
-    answer: Compilation, selection: Selection, arch: str, block: int | None, flags: list[str], runner: Runner
+    answer: CompileResponse, selection: Selection, arch: str, block: int | None, flags: list[str], runner: Runner
 ) -> None:
     path, is_cuda = str(selection.path), selection.path.suffix in CUDA_SUFFIXES
     answer.path, answer.asked = path, arch
@@ -91,10 +64,10 @@ async def compile_file(
     # A name is that of a GPU function, or else of a decorated one that launches some.
     wanted = selection.name if is_cuda or any(each.name == selection.name for each in functions) else None
     buffers = {**selection.other_buffers, path: selection.text}
-    source = protocol.Bench(
+    source = protocol.BenchJob(
         path, str(selection.root), str(selection.cwd), buffers, name=None if wanted else selection.name
     )
-    job = protocol.Compile(
+    job = protocol.CompileJob(
         source, answer.arch, resolve_includes([*runner.options.nvcc_flags, *flags], selection.root), units
     )
     transcript = await runner.run(job, runner.options.timeout)
@@ -102,7 +75,7 @@ async def compile_file(
     kernels = [each for each in compiled.resources if not wanted or wanted in re.findall(r"\w+", each.name)]
     answer.kernels = [with_occupancy(replace(k, block=min(block, k.block or block)) if block else k) for k in kernels]
     answer.compiler, answer.notes = compiled.compiler, compiled.notes
-    answer.failures = [Failure(failed.message, failed.frames) for failed in compiled.failures]
+    answer.failures = [CompileFailure(failed.message, failed.frames) for failed in compiled.failures]
     answer.sources.update({**transcript.sources(), path: selection.text})
     if block and (bounded := [each.name for each in answer.kernels if each.block != block]):
         answer.notes.append(
@@ -127,7 +100,7 @@ def _check(selection: Selection, arch: str, block: int | None, flags: list[str])
         check_block(block)
 
 
-def _left_out(answer: Compilation, selection: Selection, functions: list[GpuFunction]) -> list[str]:
+def _left_out(answer: CompileResponse, selection: Selection, functions: list[GpuFunction]) -> list[str]:
     built = {defined_at(functions, each.name, each.line or 0) for each in answer.kernels if each.path == answer.path}
     cause = "it is a template that this file never instantiates, or under an #if"
     if selection.path.suffix == ".py":

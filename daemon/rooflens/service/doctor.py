@@ -8,17 +8,20 @@ import shlex
 import sqlite3
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
-from rooflens.analysis.answers import Answer
+from rooflens.config.paths import database_path, settings_path
+from rooflens.config.settings import Settings
 from rooflens.errors import CannotRun
+from rooflens.model.doctor import DoctorResponse, Finding
+from rooflens.model.profile_responses import ProfilersResponse
+from rooflens.model.targets import CheckResponse
 from rooflens.service import targets
+from rooflens.service.hardware.roofs import load_table
+from rooflens.service.jobs.runner import OWN_JOB_SECONDS, Runner
+from rooflens.service.options import JobOptions, definitions, resolve_options
 from rooflens.service.profile import tools
-from rooflens.service.project import Choices, Options, definitions, resolve_options
-from rooflens.service.roofs import load_table
-from rooflens.service.runner import OWN_JOB_SECONDS, Runner
 from rooflens.store import database
 from rooflens.targets.pool import Pool
 from rooflens.targets.target import LOCAL
@@ -29,35 +32,16 @@ NO_PROJECT = Path("/")  # no folder lies above it, so no pyproject.toml applies
 STORE_WAIT_SECONDS = 3.0
 TRIAL_ARCH = "sm_80"  # every nvcc since CUDA 11 knows it
 
-Status = Literal["ok", "missing", "warning", "skipped", "failed"]
 
-
-@dataclass
-class Finding:
-    name: str
-    status: Status
-    found: str | None = None
-    remedy: str | None = None  # with the cause
-    target: str | None = None
-
-
-@dataclass
-class Diagnosis(Answer):
-    checks: list[Finding] = field(default_factory=list)
-    ready: list[str] = field(default_factory=list)  # the targets on which kernels can run
-
-    @property
-    def exit_status(self) -> int:
-        return super().exit_status or int(any(each.status == "failed" for each in self.checks))
-
-
-async def diagnose(answer: Diagnosis, near: Path, given: Options, named: list[str], python_is_named: bool) -> None:
+async def diagnose(
+    answer: DoctorResponse, near: Path, given: JobOptions, named: list[str], python_is_named: bool
+) -> None:
     """`given` is what the flags alone say, and `near` a file in the project whose settings apply."""
     python, defined = given.target.python, []
     in_project = [given]
 
     def settings() -> str:
-        in_project[:] = resolve_options(near, python, Choices(device=given.device))
+        in_project[:] = resolve_options(near, python, Settings(device=given.device))
         names = ", ".join(each.target.name for each in in_project)
         return f"target {names}, device {in_project[0].device or 'the best present'}"
 
@@ -75,14 +59,14 @@ async def diagnose(answer: Diagnosis, near: Path, given: Options, named: list[st
 
     async def examine(name: str) -> list[Finding]:
         try:
-            (options,) = resolve_options(NO_PROJECT, python, Choices(target=[name]))
+            (options,) = resolve_options(NO_PROJECT, python, Settings(target=[name]))
         except CannotRun as error:
             return [Finding("definition", "failed", remedy=str(error))]
         if options.target.launcher and name not in named:
             advice = f"Not entered, since that may queue a job. Run: rooflens doctor --target {shlex.quote(name)}"
             return [Finding("launcher", "skipped", shlex.join(options.target.launcher), advice)]
         target = replace(options.target, python=python) if python_is_named and named else options.target
-        visit = _Visit(Options(target, in_project[0].device if name in chosen else None, given.timeout))
+        visit = _TargetExaminer(JobOptions(target, in_project[0].device if name in chosen else None, given.timeout))
         await visit.run()
         if visit.can_run:
             answer.ready.append(name)
@@ -110,11 +94,11 @@ def _presence(path: Path) -> str:
 
 def _hardware_file() -> str:
     load_table()
-    return _presence(database.settings_path("hardware.toml"))
+    return _presence(settings_path("hardware.toml"))
 
 
 def _store() -> Finding:
-    path = database.database_path()
+    path = database_path()
 
     def inspect(connection: sqlite3.Connection) -> str:
         if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -127,10 +111,10 @@ def _store() -> Finding:
     return finding
 
 
-class _Visit:
+class _TargetExaminer:
     """One target, in a pool of its own: in a shared one, a target that hangs holds up others on its machine."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: JobOptions) -> None:
         self.findings: list[Finding] = []
         self.can_run = False
         self._runner = Runner(Pool(), options, self._listen, may_ask=False)
@@ -157,7 +141,7 @@ class _Visit:
             self._stage = event.name
 
     async def _examine(self) -> None:
-        check = targets.Check()
+        check = CheckResponse()
         try:
             with contextlib.suppress(CannotRun):  # the step that failed holds the message
                 await targets.check(check, self._runner)
@@ -186,7 +170,7 @@ class _Visit:
         with tempfile.TemporaryDirectory(prefix="rooflens-") as name:
             path = Path(name).resolve() / "trial.cu"
             path.write_text("__global__ void trial() {}\n")
-            job = protocol.Compile(protocol.Bench(str(path), str(path.parent), str(path.parent), {}), TRIAL_ARCH)
+            job = protocol.CompileJob(protocol.BenchJob(str(path), str(path.parent), str(path.parent), {}), TRIAL_ARCH)
             transcript = await self._runner.run(job, OWN_JOB_SECONDS)
         compiled, failed = transcript.last(protocol.Compiled), transcript.last(protocol.Failed)
         if compiled and not compiled.failures:
@@ -198,7 +182,7 @@ class _Visit:
         return Finding("nvcc", "missing", remedy=f"Only CUDA sources need it. {cause}")
 
     async def _profilers(self) -> list[Finding]:
-        await tools.check(answer := tools.Profilers(), self._runner)
+        await tools.check(answer := ProfilersResponse(), self._runner)
         return [
             Finding(each.name, "ok", ", ".join(filter(None, (each.version, each.path))))
             if each.found

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-from rooflens.analysis.answers import Answer
 from rooflens.errors import CannotRun
-from rooflens.service.project import definitions
-from rooflens.service.runner import Runner
-from rooflens.targets import launch, ssh_config
-from rooflens.targets.head_start import default_python
+from rooflens.model.targets import CheckResponse, CheckStep, DeviceChoice, TargetEntry, TargetsResponse
+from rooflens.service.jobs.runner import Runner
+from rooflens.service.options import definitions
+from rooflens.targets import launch
+from rooflens.targets.early_start import default_python
+from rooflens.targets.ssh import config
 from rooflens.targets.startup import CONNECTION, StartFailed
 from rooflens.targets.target import LOCAL, Target
 from rooflens.worker import protocol
@@ -19,58 +20,20 @@ from rooflens.worker import protocol
 FILES, TORCH, DEVICES, PROFILERS = "files", "torch", "devices", "profilers"
 
 
-@dataclass
-class Listed:
-    name: str
-    host: str | None = None
-    port: int | None = None
-    python: str | None = None
-    setup: str | None = None
-    launcher: list[str] = field(default_factory=list)
-    error: str | None = None
-
-
-@dataclass
-class Listing(Answer):
-    file: str | None = None
-    targets: list[Listed] = field(default_factory=list)
-    ssh_hosts: list[str] = field(default_factory=list)  # in the ssh config, and not yet targets
-    added: str | None = None
-
-
-@dataclass
-class Step:
-    name: str
-    ok: bool | None = None  # None: an earlier step stood in its way
-    detail: str | None = None
-
-
-@dataclass
-class Choosable:
-    id: str
-    name: str
-
-
-@dataclass
-class Check(Answer):
-    steps: list[Step] = field(default_factory=list)
-    devices: list[Choosable] = field(default_factory=list)
-
-
-def list_targets(answer: Listing) -> None:
+def list_targets(answer: TargetsResponse) -> None:
     known, python = definitions(), default_python()
-    answer.file, answer.targets = str(known.path), [Listed(LOCAL, python=python)]
+    answer.file, answer.targets = str(known.path), [TargetEntry(LOCAL, python=python)]
     for name in known.names:
         try:
             each = known.target(name, python)
-            answer.targets.append(Listed(name, each.host, each.port, each.python, each.setup, list(each.launcher)))
+            answer.targets.append(TargetEntry(name, each.host, each.port, each.python, each.setup, list(each.launcher)))
         except CannotRun as error:
-            answer.targets.append(Listed(name, error=str(error)))
+            answer.targets.append(TargetEntry(name, error=str(error)))
     taken = {word for each in answer.targets for word in (each.name, each.host)}
-    answer.ssh_hosts = [alias for alias in ssh_config.aliases() if alias not in taken]
+    answer.ssh_hosts = [alias for alias in config.aliases() if alias not in taken]
 
 
-def add_target(answer: Listing, name: str, given: dict[str, Any]) -> None:
+def add_target(answer: TargetsResponse, name: str, given: dict[str, Any]) -> None:
     """With nothing but a name, that is taken for a host."""
     table = {key: value for key, value in given.items() if value not in (None, "", [])}
     definitions().add(
@@ -80,7 +43,7 @@ def add_target(answer: Listing, name: str, given: dict[str, Any]) -> None:
     answer.added = name
 
 
-async def check(answer: Check, runner: Runner) -> None:
+async def check(answer: CheckResponse, runner: Runner) -> None:
     target = runner.options.target
     steps = {step.name: step for step in _planned(target)}
     answer.steps, current = list(steps.values()), CONNECTION
@@ -92,16 +55,18 @@ async def check(answer: Check, runner: Runner) -> None:
         inventory = await runner.survey()
         current = FILES if FILES in steps else PROFILERS
         _pass_until(answer.steps, launch.PYTHON)
-        toolbox = await runner.ask(protocol.FindTools(), protocol.Toolbox)
-        passed(launch.PYTHON, f"{toolbox.python.path}, Python {toolbox.python.version}, on {toolbox.node}")
+        installed = await runner.ask(protocol.FindToolsJob(), protocol.InstalledTools)
+        passed(launch.PYTHON, f"{installed.python.path}, Python {installed.python.version}, on {installed.node}")
         _pass_until(answer.steps, TORCH)
-        programs = [f"{each.name} {each.version or ''}".strip() for each in toolbox.profilers]
+        programs = [f"{each.name} {each.version or ''}".strip() for each in installed.profilers]
         current = TORCH
         best = (await replace(runner, options=replace(runner.options, device=None)).describe()).device
         passed(TORCH, best.torch + (f", {best.runtime}" if best.runtime else ""))
         current, present = DEVICES, inventory.devices
         chosen = (await runner.describe()).device if runner.options.device else best
-        answer.devices = [Choosable(each.id, each.name) for each in present if best.kind != "cpu" or each.kind == "cpu"]
+        answer.devices = [
+            DeviceChoice(each.id, each.name) for each in present if best.kind != "cpu" or each.kind == "cpu"
+        ]
         passed(DEVICES, ", ".join(f"{each.id} {each.name}" for each in present) + f"; kernels run on {chosen.id}")
         passed(PROFILERS, ", ".join([*programs, "torch.profiler"]))
         answer.warnings += inventory.problems
@@ -115,17 +80,24 @@ async def check(answer: Check, runner: Runner) -> None:
         raise
 
 
-def _planned(target: Target) -> list[Step]:
+def _planned(target: Target) -> list[CheckStep]:
     port = f", port {target.port}" if target.port else ""
-    steps = [Step(CONNECTION, detail=f"{target.host}{port}" if target.host else "this machine")]
-    around = [Step(launch.SETUP, detail=target.setup)] * bool(target.setup)
-    around += [Step(launch.LAUNCHER, detail=shlex.join(target.launcher))] * bool(target.launcher)
+    steps = [CheckStep(CONNECTION, detail=f"{target.host}{port}" if target.host else "this machine")]
+    around = [CheckStep(launch.SETUP, detail=target.setup)] * bool(target.setup)
+    around += [CheckStep(launch.LAUNCHER, detail=shlex.join(target.launcher))] * bool(target.launcher)
     steps += reversed(around) if launch.enters_another_machine(target.launcher) else around
-    files = [Step(FILES, detail="its cache can be written")] * target.needs_files
-    return [*steps, Step(launch.PYTHON, detail=target.python), *files, Step(TORCH), Step(DEVICES), Step(PROFILERS)]
+    files = [CheckStep(FILES, detail="its cache can be written")] * target.needs_files
+    return [
+        *steps,
+        CheckStep(launch.PYTHON, detail=target.python),
+        *files,
+        CheckStep(TORCH),
+        CheckStep(DEVICES),
+        CheckStep(PROFILERS),
+    ]
 
 
-def _pass_until(steps: list[Step], name: str) -> None:
+def _pass_until(steps: list[CheckStep], name: str) -> None:
     for step in steps:
         if step.name == name:
             return

@@ -10,9 +10,9 @@ from datetime import datetime
 from pydantic import TypeAdapter, ValidationError
 
 from rooflens.store.database import transact
-from rooflens.worker.protocol import DeviceInfo, Rung
+from rooflens.worker.protocol import BandwidthPoint, DeviceInfo
 
-ProbeValue = list[Rung] | float | None
+ProbeValue = list[BandwidthPoint] | float | None
 
 _VALUE: TypeAdapter[ProbeValue] = TypeAdapter(ProbeValue)
 

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import platformdirs
-
+from rooflens.config.paths import database_path
 from rooflens.store.schema import MIGRATIONS
 
 WAIT_SECONDS = 20.0  # for another writer
@@ -30,17 +29,6 @@ class Connection(sqlite3.Connection):
     """One transaction. `notices` collects what the user should be told, such as rows that were skipped."""
 
     notices: list[str]
-
-
-def settings_path(name: str) -> Path:
-    """Of a file that the user writes."""
-    home = os.environ.get("ROOFLENS_HOME") or platformdirs.user_config_dir("rooflens", appauthor=False)
-    return Path(home).expanduser() / name
-
-
-def database_path() -> Path:
-    home = os.environ.get("ROOFLENS_HOME") or platformdirs.user_data_dir("rooflens", appauthor=False)
-    return Path(home).expanduser() / "rooflens.sqlite"
 
 
 def revision() -> bytes:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from rooflens.analysis.comparison import setup
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.store import snapshots
 from rooflens.store.database import Connection
 from rooflens.store.snapshots import Snapshot
@@ -48,7 +48,7 @@ class Point(NamedTuple):
 
 
 @dataclass
-class Record:
+class RunRecord:
     result: Result
     effects: str | None = None
     startup_env: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Record:
 @dataclass
 class Run:
     point: Point
-    record: Record
+    record: RunRecord
     snapshot: Snapshot
     compared: Snapshot | None = None  # the baseline's source; not loaded with a run
 
@@ -141,7 +141,7 @@ def _load(database: Connection, where: str, value: object) -> list[Run]:
     return found
 
 
-def _read_record(database: Connection, number: int, path: str, compressed: bytes) -> Record | None:
+def _read_record(database: Connection, number: int, path: str, compressed: bytes) -> RunRecord | None:
     try:
         return _adapter().validate_python(json.loads(zlib.decompress(compressed)))
     except (zlib.error, TypeError, ValueError, RecursionError):
@@ -156,5 +156,5 @@ def _note_skipped(database: Connection, number: int, path: str) -> None:
 
 
 @cache
-def _adapter() -> TypeAdapter[Record]:
-    return TypeAdapter(Record)
+def _adapter() -> TypeAdapter[RunRecord]:
+    return TypeAdapter(RunRecord)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from rooflens.errors import CannotRun
-from rooflens.worker.carriage import Piece
+from rooflens.worker.protocol.transfer import FileChunk
 
 
 class Artifacts:
@@ -15,17 +15,17 @@ class Artifacts:
         self._folder = folder
         self._open: IO[bytes] | None = None
 
-    def add(self, piece: Piece) -> bool:
+    def add(self, chunk: FileChunk) -> bool:
         """Returns whether it began a file."""
-        name = PurePosixPath(piece.name)
+        name = PurePosixPath(chunk.name)
         if self._folder is None or name.is_absolute() or ".." in name.parts:
             return False
         path, is_first = self._folder / name, self._open is None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._open = self._open or path.open("xb")
-            self._open.write(piece.content())
-            if piece.last:
+            self._open.write(chunk.content())
+            if chunk.last:
                 self._open.close()
                 self._open = None
         except (OSError, ValueError) as error:

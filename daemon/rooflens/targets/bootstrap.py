@@ -32,7 +32,7 @@ except OSError as error:
     shutil.rmtree(home, ignore_errors=True)
     sys.exit("Its temporary folder cannot take the worker (%s). Free some space there, or set TMPDIR." % error.strerror)
 sys.path.insert(0, home)
-from rooflens.worker.supervisor import main
+from rooflens.worker.supervisor.main import main
 main(home)
 """
 

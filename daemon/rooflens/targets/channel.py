@@ -9,12 +9,13 @@ import logging
 from collections.abc import Callable
 
 from rooflens.targets.link import Link
-from rooflens.worker import carriage, protocol
+from rooflens.worker import protocol
+from rooflens.worker.protocol import transfer
 
 LONGEST_MESSAGE_BYTES = 256 << 20
 UNREAD_LINES = 64
 
-_BEAT = protocol.encode(carriage.Beat()).rstrip()
+_BEAT = protocol.encode(transfer.Heartbeat()).rstrip()
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Channel:
         self._stderr_reader = asyncio.create_task(self._read_stderr())
         self._tasks = [self._stderr_reader, asyncio.create_task(self._read_stdout())]
 
-    def send(self, message: protocol.Request | carriage.Inbound) -> None:
+    def send(self, message: protocol.Command | transfer.Inbound) -> None:
         self.link.write(protocol.encode(message))
 
     async def line(self) -> bytes:
@@ -44,7 +45,7 @@ class Channel:
             raise WorkerLost(self.lost)
         return line
 
-    def keep_alive(self, terms: carriage.Terms) -> None:
+    def keep_alive(self, terms: transfer.LinkConfig) -> None:
         self.send(terms)
         self._tasks.append(asyncio.create_task(self._beat(terms.heartbeat)))
 
@@ -64,10 +65,10 @@ class Channel:
         """Counts beats and not time, so that being held up here is not taken for silence there."""
         while not self.lost:
             await asyncio.sleep(seconds)
-            self.send(carriage.Beat())
+            self.send(transfer.Heartbeat())
             self._silent_beats = 0 if self.may_be_silent else self._silent_beats + 1
-            if self._silent_beats > 2 * carriage.MISSED_BEATS:  # freeing a large GPU's memory holds a worker up
-                self._lose(f"Nothing came back for {2 * carriage.MISSED_BEATS * seconds:g} s.")
+            if self._silent_beats > 2 * transfer.MISSED_HEARTBEATS:  # freeing a large GPU's memory holds a worker up
+                self._lose(f"Nothing came back for {2 * transfer.MISSED_HEARTBEATS * seconds:g} s.")
 
     async def _read_stdout(self) -> None:
         partial = bytearray()

@@ -18,32 +18,33 @@ from rooflens.errors import CannotRun
 from rooflens.targets.artifacts import Artifacts
 from rooflens.targets.channel import Channel, WorkerLost
 from rooflens.targets.startup import START_SECONDS, StartFailed
-from rooflens.targets.target import Sending, Target
+from rooflens.targets.target import SyncOptions, Target
 from rooflens.targets.transcript import Transcript
 from rooflens.waiting import within
-from rooflens.worker import carriage, protocol
+from rooflens.worker import protocol
+from rooflens.worker.protocol import transfer
 
 if typing.TYPE_CHECKING:
-    from rooflens.targets.sync.cargo import Cargo
+    from rooflens.targets.sync.bundle import Bundle
 
 STOP_SECONDS = 3.0
 
-_Message = protocol.Event | carriage.Outbound
+_Message = protocol.Event | transfer.Outbound
 
 
 @dataclass
-class Order:
+class JobRequest:
     job: protocol.Job
     timeout: float
     listen: Callable[[protocol.Event], None]
-    sending: Sending = field(default_factory=Sending)
+    sync: SyncOptions = field(default_factory=SyncOptions)
     into: Path | None = None  # for the files that the job sends back
 
 
 @dataclass
-class _Flight:
-    order: Order
-    cargo: Cargo | None
+class _RunningJob:
+    request: JobRequest
+    bundle: Bundle | None
     artifacts: Artifacts
     transcript: Transcript = field(default_factory=Transcript)
     upload: asyncio.Task[None] | None = None
@@ -80,25 +81,25 @@ class Connection:
         self.ready = answer
         return answer
 
-    async def run(self, order: Order, cargo: Cargo | None) -> Transcript:
-        flight = _Flight(order, cargo, Artifacts(order.into))
-        transcript = flight.transcript
-        self._channel.send(cargo.shipment if cargo else order.job)
+    async def run(self, request: JobRequest, bundle: Bundle | None) -> Transcript:
+        running = _RunningJob(request, bundle, Artifacts(request.into))
+        transcript = running.transcript
+        self._channel.send(bundle.manifest if bundle else request.job)
         try:
-            await self._follow(flight, order.timeout)
+            await self._follow(running, request.timeout)
         except WorkerLost as error:
             transcript.lost = str(error)
             await self.close(patience=0.2 if self._target.is_remote else STOP_SECONDS)
         except asyncio.TimeoutError:
             transcript.timed_out = True
-            await self._stop_job(flight, want_stack=True)
+            await self._stop_job(running, want_stack=True)
         except BaseException:
-            await self._stop_job(flight, want_stack=False)
+            await self._stop_job(running, want_stack=False)
             raise
         finally:
-            flight.artifacts.close()
-            if flight.upload:
-                flight.upload.cancel()
+            running.artifacts.close()
+            if running.upload:
+                running.upload.cancel()
         return transcript
 
     async def close(self, patience: float = STOP_SECONDS) -> None:
@@ -107,52 +108,58 @@ class Connection:
             self._reading.cancel()
         await self._channel.close(patience)
 
-    async def _follow(self, flight: _Flight, timeout: float, quietly: bool = False) -> None:
+    async def _follow(self, running: _RunningJob, timeout: float, quietly: bool = False) -> None:
         """Time in a queue, or spent carrying files, does not count."""
-        remaining, waiting = timeout, flight.cargo is not None and not quietly
+        remaining, waiting = timeout, running.bundle is not None and not quietly
         while True:
             began = time.monotonic()
             message = await self._next(None if waiting else max(remaining, 0))
             remaining -= 0 if waiting else time.monotonic() - began
-            if event := self._event_of(message, flight, quietly):
+            if event := self._event_of(message, running, quietly):
                 waiting = event.waiting and not quietly if isinstance(event, protocol.Stage) else waiting
-                flight.transcript.events.append(event)
+                running.transcript.events.append(event)
                 if isinstance(event, protocol.Ended):
                     return
                 if not quietly:
-                    flight.order.listen(event)
+                    running.request.listen(event)
 
-    def _event_of(self, message: _Message, flight: _Flight, stopping: bool) -> protocol.Event | None:
-        cargo = flight.cargo
-        if not isinstance(message, carriage.Beat | carriage.Missing | carriage.Piece | carriage.Unchanged):
-            return cargo.advised(message) if cargo else message
-        if isinstance(message, carriage.Unchanged) and cargo and (text := cargo.text(message.digest)) is not None:
+    def _event_of(self, message: _Message, running: _RunningJob, stopping: bool) -> protocol.Event | None:
+        bundle = running.bundle
+        if not isinstance(
+            message, transfer.Heartbeat | transfer.MissingFiles | transfer.FileChunk | transfer.UnchangedSource
+        ):
+            return bundle.advised(message) if bundle else message
+        if (
+            isinstance(message, transfer.UnchangedSource)
+            and bundle
+            and (text := bundle.text(message.digest)) is not None
+        ):
             return protocol.Source(message.path, text)
-        if isinstance(message, carriage.Missing) and cargo and not stopping:
-            flight.upload = asyncio.create_task(self._upload(cargo, message.digests))
+        if isinstance(message, transfer.MissingFiles) and bundle and not stopping:
+            running.upload = asyncio.create_task(self._upload(bundle, message.digests))
             count = len(message.digests)
             return protocol.Stage(f"sending {count} file{'s' * (count != 1)}", waiting=True)
-        if isinstance(message, carriage.Piece) and not stopping and flight.artifacts.add(message):
+        if isinstance(message, transfer.FileChunk) and not stopping and running.artifacts.add(message):
             return protocol.Stage(f"fetching {message.name}", waiting=True)
         return None
 
-    async def _upload(self, cargo: Cargo, digests: list[str]) -> None:
-        for piece in cargo.pieces(digests):
-            self._channel.send(piece)
+    async def _upload(self, bundle: Bundle, digests: list[str]) -> None:
+        for chunk in bundle.chunks(digests):
+            self._channel.send(chunk)
             try:
                 await self._channel.link.drain()
             except Exception:  # the reader tells of a broken link
                 return
             await asyncio.sleep(0)
 
-    async def _stop_job(self, flight: _Flight, want_stack: bool) -> None:
-        if flight.upload:
-            flight.upload.cancel()
+    async def _stop_job(self, running: _RunningJob, want_stack: bool) -> None:
+        if running.upload:
+            running.upload.cancel()
         self._channel.send(protocol.Cancel(want_stack))
         stopped = False
         try:
             with contextlib.suppress(WorkerLost, asyncio.TimeoutError, CannotRun):
-                await self._follow(flight, STOP_SECONDS, quietly=True)
+                await self._follow(running, STOP_SECONDS, quietly=True)
                 stopped = True
         finally:
             if not stopped:  # its next message could be taken for part of the next job

@@ -13,9 +13,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
 
+from rooflens.config.toml_files import read_toml
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.targets.target import HEARTBEAT_SECONDS, LOCAL, SCHEDULERS, Target
-from rooflens.toml_files import read_toml
 
 FORMAT = 1
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import IO
 
 from rooflens.errors import CannotRun
-from rooflens.targets import bootstrap, head_start, launch
+from rooflens.targets import bootstrap, early_start, launch
 from rooflens.targets.link import Link
 from rooflens.targets.target import Target
 
@@ -20,9 +20,9 @@ TERMINATE_SECONDS = 3.0
 async def start(target: Target) -> Link:
     command = launch.command(target)
     is_direct = command == bootstrap.command(target.python)
-    early = head_start.take(target.python) if is_direct else None
+    early = early_start.take(target.python) if is_direct else None
     try:
-        process = early.process if early else head_start.spawn(command)
+        process = early.process if early else early_start.spawn(command)
     except (OSError, ValueError) as error:
         raise CannotRun(
             f"The interpreter {target.python} cannot be started: {getattr(error, 'strerror', error)}. "

@@ -7,7 +7,7 @@ import collections
 import logging
 
 from rooflens.errors import TargetFault
-from rooflens.targets.connection import Connection, Order
+from rooflens.targets.connection import Connection, JobRequest
 from rooflens.targets.link import Consent
 from rooflens.targets.startup import Startup
 from rooflens.targets.target import Target
@@ -29,19 +29,19 @@ class Pool:
         connection = self._connections.get(target)
         return connection is not None and connection.alive and connection.ready is not None
 
-    async def run(self, target: Target, order: Order, may_ask: bool = True) -> Transcript:
+    async def run(self, target: Target, request: JobRequest, may_ask: bool = True) -> Transcript:
         """Without `may_ask`, an unknown host is refused: nobody is waiting to be asked about it."""
         turn = self._turns[target.machine]
         if turn.locked():
-            order.listen(protocol.Stage("waiting for its turn", waiting=True))
+            request.listen(protocol.Stage("waiting for its turn", waiting=True))
         async with turn:
             if target in self._expiries:
                 self._expiries.pop(target).cancel()
             try:
                 was_open = target in self._connections
-                transcript = await self._attempt(target, order, may_ask)
+                transcript = await self._attempt(target, request, may_ask)
                 if transcript.lost and was_open and not transcript.events:  # it had gone while it was idle
-                    transcript = await self._attempt(target, order, may_ask)
+                    transcript = await self._attempt(target, request, may_ask)
             finally:
                 self._expiries[target] = asyncio.create_task(self._expire(target))
         if transcript.lost and target.is_remote:
@@ -58,29 +58,29 @@ class Pool:
         connections, self._connections = self._connections, {}
         await asyncio.gather(*(connection.close() for connection in connections.values()))
 
-    async def _attempt(self, target: Target, order: Order, may_ask: bool) -> Transcript:
-        cargo = None
+    async def _attempt(self, target: Target, request: JobRequest, may_ask: bool) -> Transcript:
+        bundle = None
         if target.needs_files:
-            from rooflens.targets.sync.cargo import pack
+            from rooflens.targets.sync.bundle import pack
 
-            cargo = await asyncio.to_thread(pack, order.job, order.sending, target.name)
+            bundle = await asyncio.to_thread(pack, request.job, request.sync, target.name)
         for other, connection in list(self._connections.items()):
             # What a target's definition was before an edit may hold the only allocation that there is.
             is_outdated = other.name == target.name and other != target and other.launcher
             if other.machine == target.machine and (is_outdated or not connection.alive):
                 await self._connections.pop(other).close(patience=0.2)
         if target not in self._connections:
-            channel = await Startup(target, order.listen).run(self._consent if may_ask else None)
+            channel = await Startup(target, request.listen).run(self._consent if may_ask else None)
             self._connections[target] = Connection(channel, target)
         connection = self._connections[target]
-        if protocol.needs_torch(order.job) and not connection.ready:
-            order.listen(protocol.Stage("starting Python and torch", waiting=True))
+        if protocol.needs_torch(request.job) and not connection.ready:
+            request.listen(protocol.Stage("starting Python and torch", waiting=True))
             ready = await connection.load_torch()
             log.info(
                 "Worker ready on %s: %s %s, torch %s", target.name, ready.python, ready.python_version, ready.torch
             )
-        transcript = await connection.run(order, cargo)
-        transcript.notes = cargo.notes if cargo else []
+        transcript = await connection.run(request, bundle)
+        transcript.notes = bundle.notes if bundle else []
         return transcript
 
     async def _expire(self, target: Target) -> None:

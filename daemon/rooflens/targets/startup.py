@@ -15,7 +15,8 @@ from rooflens.targets.channel import Channel, WorkerLost
 from rooflens.targets.link import Consent, Link
 from rooflens.targets.target import Target
 from rooflens.waiting import within
-from rooflens.worker import carriage, protocol
+from rooflens.worker import protocol
+from rooflens.worker.protocol import transfer
 
 START_SECONDS = 180.0  # for each step: importing torch from a cold network file system is the slowest
 CONNECTION = "connection"
@@ -52,7 +53,7 @@ class Startup:
         channel.on_complaint = lambda _: None
         channel.complaints.clear()
         if self._target.is_remote:
-            channel.keep_alive(carriage.Terms(self._target.heartbeat, self._target.cache))
+            channel.keep_alive(transfer.LinkConfig(self._target.heartbeat, self._target.cache))
         return channel
 
     async def _connect(self, consent: Consent | None) -> Link:
@@ -63,9 +64,9 @@ class Startup:
             if target.host is None:
                 return await local.start(target)
             self._listen(protocol.Stage(f"connecting to {target.host}", waiting=True))
-            from rooflens.targets import ssh  # a third of a second, which local jobs do not pay
+            from rooflens.targets.ssh import transport  # a third of a second, which local jobs do not pay
 
-            return await ssh.start(target, consent)
+            return await transport.start(target, consent)
         except CannotRun as error:
             raise StartFailed(self._step, f"{target.label}{error}") from error
 

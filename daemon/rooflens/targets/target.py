@@ -78,7 +78,7 @@ class IncludePattern(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sending:
+class SyncOptions:
     """What decides which of a project's files a target is sent."""
 
     include: tuple[IncludePattern, ...] = ()  # for files besides the job's code

@@ -21,7 +21,7 @@ class Transcript:
         return {event.path: event.text for event in self.events if isinstance(event, protocol.Source)}
 
     def stamps(self) -> dict[str, str]:
-        return {event.path: event.stamp for event in self.events if isinstance(event, protocol.Opaque)}
+        return {event.path: event.stamp for event in self.events if isinstance(event, protocol.FileStamp)}
 
     def printed(self) -> str:
         return "".join(event.text for event in self.events if isinstance(event, protocol.Output))

@@ -11,15 +11,15 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from rooflens.worker import triton_interpreter
-from rooflens.worker.compiling.triton_kernels import Launches, Locate
-from rooflens.worker.dispatch import DispatchMode, eager, has_compiled
+from rooflens.worker.compiling.triton_kernels import LaunchRecorder, Locate
+from rooflens.worker.dispatch_mode import DispatchMode, eager, has_compiled
 from rooflens.worker.protocol import Activity
 from rooflens.worker.tensors import is_dense, storage_key
 
 
 def watch(call: Callable[[], object], restore: Callable[[], None], locate: Locate) -> Activity | None:
     """Leaves the process slower, so it comes after all timing."""
-    launches, ops = Launches(locate), _Ops()
+    launches, ops = LaunchRecorder(locate), _OpCounter()
     try:
         if "triton" in sys.modules and not triton_interpreter.is_enabled():
             restore()
@@ -35,7 +35,7 @@ def watch(call: Callable[[], object], restore: Callable[[], None], locate: Locat
         restore()
 
 
-class _Ops(DispatchMode):
+class _OpCounter(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.counts: collections.Counter[str] = collections.Counter()

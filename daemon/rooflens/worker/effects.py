@@ -12,7 +12,7 @@ from collections.abc import Callable
 import torch
 
 from rooflens.worker.devices import backend_settings
-from rooflens.worker.workspace import Workspace
+from rooflens.worker.loading.workspace import Workspace
 
 _SETTINGS: list[Callable[[], object]] = [
     torch.get_num_threads,

@@ -9,7 +9,7 @@ import re
 import signal
 import traceback
 
-from rooflens.worker.mirror import editor_path, is_workspace_file, mirror_prefix
+from rooflens.worker.common.paths import editor_path, is_workspace_file, mirror_prefix
 from rooflens.worker.protocol import Failed, Location
 
 STACK_DUMP_NAME = "stack"

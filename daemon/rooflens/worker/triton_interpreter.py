@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from rooflens.worker.imports import when_imported
+from rooflens.worker.loading.imports import when_imported
 from rooflens.worker.tensors import dtype_name, live_tensors, walk
 
 

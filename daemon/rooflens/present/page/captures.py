@@ -6,23 +6,23 @@ import math
 from collections.abc import Iterator, Sequence
 
 from rooflens.analysis import units
-from rooflens.analysis.dispatch import TracedKernel
-from rooflens.present import comparison, profile_marks, text
+from rooflens.model.profile import ProfiledKernel, Range
+from rooflens.model.trace import Trace, TracedKernel
+from rooflens.present import comparison, text
+from rooflens.present.editor import profile_marks
 from rooflens.present.page.markup import Child, Markup, notes, tag
 from rooflens.present.page.states import badge
 from rooflens.present.page.subjects import identifier
 from rooflens.present.page.tables import Cell, number, share, table, whole, words
-from rooflens.present.profile import MOST_ADVICE, MOST_ADVISED_KERNELS, short_name, time_text
-from rooflens.profilers.kernels import Kernel, Range
-from rooflens.service.report.contents import Comparable, Opened
-from rooflens.service.trace import Trace
+from rooflens.present.terminal.profile import MOST_ADVICE, MOST_ADVISED_KERNELS, short_name, time_text
+from rooflens.service.report.contents import ProfileEntry, TraceGroup
 
 _NAME_WIDTH = 44
 _LAUNCH = ("Grid", "Block", "Registers", "Shared")
 _PEAKS = {"compute": "Compute", "memory": "Memory", "occupancy": "Occupancy"}
 
 
-def trace_section(traced: Comparable, is_open: bool) -> Markup:
+def trace_section(traced: TraceGroup, is_open: bool) -> Markup:
     first = next(iter(traced.sides.values()))
     key = identifier(traced.title, list(traced.sides), first.inputs, first.measured_at)
     sides = [_trace(f"{key}-{index}", *side) for index, side in enumerate(traced.sides.items())]
@@ -57,7 +57,7 @@ def _trace(key: str, side: str, trace: Trace) -> Child:
     )
 
 
-def profile_section(opened: Opened) -> Markup:
+def profile_section(opened: ProfileEntry) -> Markup:
     found, key = opened.analysis, identifier(opened.name, opened.analysis.total_kernel_ns)
     rows = [
         [
@@ -102,7 +102,7 @@ def _name(name: str) -> Cell:
     )
 
 
-def _launch(kernel: Kernel | TracedKernel) -> list[Cell]:
+def _launch(kernel: ProfiledKernel | TracedKernel) -> list[Cell]:
     sizes = [
         Cell("×".join(map(str, each)), math.prod(each)) if each else number(None)
         for each in (kernel.grid, kernel.block)
@@ -116,6 +116,6 @@ def _ranges(ranges: Sequence[Range]) -> list[list[Cell]]:
     ]
 
 
-def _advice(kernels: Sequence[Kernel]) -> Iterator[str]:
+def _advice(kernels: Sequence[ProfiledKernel]) -> Iterator[str]:
     for kernel in kernels[:MOST_ADVISED_KERNELS]:
         yield from (f"{short_name(kernel.name)}: {profile_marks.advice(each)}" for each in kernel.advice[:MOST_ADVICE])

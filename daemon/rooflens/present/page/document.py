@@ -14,7 +14,7 @@ from rooflens.present.page.markup import Child, Markup, join, notes, tag
 from rooflens.present.page.roofline import rooflines
 from rooflens.present.page.states import badge, state
 from rooflens.present.page.subjects import Subject, subjects
-from rooflens.service.report.contents import Contents
+from rooflens.service.report.contents import PageContents
 
 MOST_UNMEASURED = 100
 _TALLIED = {
@@ -28,7 +28,7 @@ _TALLIED = {
 }
 
 
-def render(contents: Contents) -> str:
+def render(contents: PageContents) -> str:
     (style, style_hash), (script, script_hash) = _asset("page.css"), _asset("page.js")
     policy = (
         f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {style_hash}; script-src {script_hash}"
@@ -45,7 +45,7 @@ def render(contents: Contents) -> str:
     )
 
 
-def _body(contents: Contents) -> Child:
+def _body(contents: PageContents) -> Child:
     shown = subjects(contents)
     traces = [captures.trace_section(each, at < kernels.MOST_OPEN) for at, each in enumerate(contents.traces)]
     return (
@@ -61,7 +61,7 @@ def _body(contents: Contents) -> Child:
     )
 
 
-def _header(contents: Contents, shown: list[Subject]) -> Markup:
+def _header(contents: PageContents, shown: list[Subject]) -> Markup:
     states = Counter(state(each.measured) for each in shown)
     tally = [badge(f"{states[name]} {name}", kind) for name, kind in _TALLIED.items() if states[name]]
     widen = tag("button", "Show all kernels", id="show-all", hidden=True) if contents.is_part else None
@@ -72,7 +72,7 @@ def _section(title: str, body: Child) -> Markup | None:
     return tag("section", tag("h2", title), written) if (written := join(body)) else None
 
 
-def _nothing_yet(contents: Contents) -> Markup:
+def _nothing_yet(contents: PageContents) -> Markup:
     mark = ["Put ", tag("code", "@rooflens.benchmark(args=...)"), " on a function. "] * (not contents.kernels)
     run = (
         "Click ",
@@ -84,7 +84,7 @@ def _nothing_yet(contents: Contents) -> Markup:
     return tag("div", tag("strong", "No results yet"), tag("p", mark, run), class_="empty")
 
 
-def _unmeasured(contents: Contents) -> Child:
+def _unmeasured(contents: PageContents) -> Child:
     waiting = [each for each in contents.kernels if not each.measured]
     items = []
     for each in waiting[:MOST_UNMEASURED]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rooflens.analysis.comparison import setup
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import comparison, text
 from rooflens.present.headline import flags, headline
 from rooflens.present.page import scales

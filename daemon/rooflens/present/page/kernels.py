@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import columns, comparison, text
 from rooflens.present.headline import headline, verdict
 from rooflens.present.page import tables

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import columns, text
 from rooflens.present.headline import flags, headline, verdict
 from rooflens.present.page import roofs, scales

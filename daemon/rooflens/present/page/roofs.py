@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Result, Roof
+from rooflens.model.results import Result, Roof
 from rooflens.present.page.chart import Chart, Spot, line
 from rooflens.present.page.markup import Markup, tag
 

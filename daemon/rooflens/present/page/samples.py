@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import text
 from rooflens.present.page import scales
 from rooflens.present.page.chart import Chart, key, line

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import comparison
 from rooflens.present.headline import flags, verdict
 from rooflens.present.page.markup import Markup, tag
-from rooflens.service.report.contents import Measured
+from rooflens.service.report.contents import TargetResults
 
 
-def state(measured: Measured) -> str:
+def state(measured: TargetResults) -> str:
     if measured.stale:
         return "stale"
     results = measured.results

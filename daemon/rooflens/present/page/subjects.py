@@ -7,17 +7,17 @@ from collections import Counter
 from dataclasses import dataclass
 
 from rooflens.analysis import units
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import columns, text
 from rooflens.present.page.chart import colour
 from rooflens.present.page.markup import Child, Markup, tag
-from rooflens.service.report.contents import Contents, Listed, Measured
+from rooflens.service.report.contents import KernelEntry, PageContents, TargetResults
 
 
 @dataclass
 class Subject:
-    listed: Listed
-    measured: Measured
+    listed: KernelEntry
+    measured: TargetResults
     name: str
     place: str  # as path:line
     colour: str
@@ -37,7 +37,7 @@ def identifier(*parts: object) -> str:
     return "i" + hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:10]
 
 
-def subjects(contents: Contents) -> list[Subject]:
+def subjects(contents: PageContents) -> list[Subject]:
     found = []
     for index, listed in enumerate(each for each in contents.kernels if each.measured):
         place = f"{contents.short_path(listed.path)}:{listed.line}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from rooflens.analysis.results import Result
+from rooflens.model.results import Result
 from rooflens.present import text
 from rooflens.present.headline import headline
 from rooflens.present.page import scales

@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import difflib
 import re
-from dataclasses import dataclass
 
 from rooflens.errors import CannotRun
+from rooflens.model.profile_responses import Counter
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FIELD = re.compile(r"^[ \t]*(Counter_Name|Description)[ \t]*:[ \t]*(.*?)[ \t\r]*$", re.MULTILINE)
 _BEFORE_ROCM_7 = re.compile(r"^[ \t]*gpu-agent\d+[ \t]*:[ \t]*(\w+)[ \t]*:[ \t]*(.*?)[ \t\r]*$", re.MULTILINE)
-
-
-@dataclass
-class Counter:
-    name: str
-    description: str | None = None
-    unit: str | None = None
 
 
 def listing_arguments(tool: str, chip: str | None) -> list[str]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from rooflens.errors import CannotRun
-from rooflens.profilers.commands.request import ROCPROF_TRACES, CommandLine, Request, Tool
+from rooflens.profilers.commands.options import ROCPROF_TRACES, CommandLine, ProfilerOptions, Tool
 from rooflens.worker.protocol import CAPTURE_RANGE, REPORT_MARK
 
 NCU_LAUNCHES = 20  # of a whole program: each is replayed dozens of times
 
 
-def command_line(tool: Tool, request: Request, of_kernel: bool) -> CommandLine:
+def command_line(tool: Tool, request: ProfilerOptions, of_kernel: bool) -> CommandLine:
     """`of_kernel` is for a decorated kernel, whose program says when to record."""
     build = {"nsys": _nsys, "ncu": _ncu, "rocprofv3": _rocprof}.get(tool)
     return build(request, of_kernel) if build else CommandLine([])
 
 
-def _nsys(request: Request, of_kernel: bool) -> CommandLine:
+def _nsys(request: ProfilerOptions, of_kernel: bool) -> CommandLine:
     request.refuse_in_extra("-o", "--output")
     if of_kernel and request.duration:
         raise CannotRun("--duration is for a command after --. For a decorated kernel, give --calls.")
@@ -37,7 +37,7 @@ def _nsys(request: Request, of_kernel: bool) -> CommandLine:
     return CommandLine(["profile", *arguments, *request.extra], tuple(private))
 
 
-def _ncu(request: Request, of_kernel: bool) -> CommandLine:
+def _ncu(request: ProfilerOptions, of_kernel: bool) -> CommandLine:
     request.refuse_in_extra("-o", "--export")
     chosen = request.set or ("full" if not (request.sections or request.counters) else None)
     count = request.launch_count or (None if of_kernel else NCU_LAUNCHES)
@@ -58,7 +58,7 @@ def _ncu(request: Request, of_kernel: bool) -> CommandLine:
     return CommandLine(arguments, notes=(limit,) * is_cut)
 
 
-def _rocprof(request: Request, of_kernel: bool) -> CommandLine:
+def _rocprof(request: ProfilerOptions, of_kernel: bool) -> CommandLine:
     request.refuse_in_extra("-d", "--output-directory", "-f", "--output-format")
     formats = list(request.format)
     if not {"csv", "json", "rocpd"} & set(formats):  # the others are for viewers

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 
-from rooflens.profilers import numerals
-from rooflens.profilers.kernels import Advice
-from rooflens.profilers.sheet import Row, Sheet
-from rooflens.profilers.table import Configuration, Sizes, Table, sizes
+from rooflens.model.profile import Advice
+from rooflens.profilers.io import numerals
+from rooflens.profilers.io.sheet import Row, Sheet
+from rooflens.profilers.table import Configuration, KernelTable, Sizes, sizes
 
 # Its estimate assumes that any data could be compressed, and it fires for memory that never asked to be.
 _SELDOM_APPLIES = "MemoryL2Compression"
@@ -43,7 +43,7 @@ _ROUNDED = "ncu rounded some figures to fit their units. Its option --print-unit
 
 
 @dataclass
-class Launch:
+class LaunchMetrics:
     """In a summary, several launches and their averages."""
 
     name: str
@@ -109,7 +109,7 @@ def dimensions(text: str) -> Sizes | None:
     return sizes(map(int, found.groups())) if found else None
 
 
-def summed(table: Table, launches: Iterable[Launch]) -> Table:
+def summed(table: KernelTable, launches: Iterable[LaunchMetrics]) -> KernelTable:
     """A kernel's advice is that for its longest launch, because the text quotes one launch's figures."""
     longest: dict[str, float] = {}
     for launch in launches:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rooflens.profilers.kernels import Advice
-from rooflens.profilers.ncu.metrics import Launch, dimensions, summed
-from rooflens.profilers.sheet import Row, Sheet, heading
-from rooflens.profilers.sheets import Layout
-from rooflens.profilers.table import Table
+from rooflens.model.profile import Advice
+from rooflens.profilers.io.sheet import Row, Sheet, heading
+from rooflens.profilers.io.sheets import Layout
+from rooflens.profilers.ncu.metrics import LaunchMetrics, dimensions, summed
+from rooflens.profilers.table import KernelTable
 
 _NAMES = ("kernelname", "demangledname", "functionname", "mangledname")
 _DEVICE = "device__attribute_display_name"
@@ -17,15 +17,15 @@ _METRIC = re.compile(r"(?=\S*_)(\S+)(?: \[(.{0,40})\])?")
 _NOT_ADVICE = re.compile(r"could not be found|Traceback")  # a rule's own trouble
 
 
-def _launch(sheet: Sheet, row: Row) -> Launch:
+def _launch(sheet: Sheet, row: Row) -> LaunchMetrics:
     grid, block = (dimensions(sheet.text(row, sheet.column(name))) for name in ("gridsize", "blocksize"))
-    return Launch(sheet.name(row, sheet.column(*_NAMES)), grid, block)
+    return LaunchMetrics(sheet.name(row, sheet.column(*_NAMES)), grid, block)
 
 
-def _by_metric(sheet: Sheet) -> Table:
+def _by_metric(sheet: Sheet) -> KernelTable:
     """One row for each metric or rule: of a launch on the details page, and of a kernel in a summary."""
     invocations = sheet.column("invocations")
-    table = Table("ncu-details-csv" if invocations is None else "ncu-summary-csv")
+    table = KernelTable("ncu-details-csv" if invocations is None else "ncu-summary-csv")
     metric, unit, value = sheet.column("metricname"), sheet.column("metricunit"), sheet.column("metricvalue", "average")
     assert metric is not None and unit is not None and value is not None
     keys, kernel = ("id", "processid", "hostname", "blocksize", "gridsize", "device"), sheet.column(*_NAMES)
@@ -33,7 +33,7 @@ def _by_metric(sheet: Sheet) -> Table:
     if invocations is not None:  # a summary for each NVTX range names the range in further columns
         identity += [invocations, *(at for at, cell in enumerate(sheet.header) if "range" in cell.lower())]
     body_item = sheet.column("bodyitemlabel")
-    launches: dict[tuple[str, ...], Launch] = {}
+    launches: dict[tuple[str, ...], LaunchMetrics] = {}
     for row in sheet.rows(shortest=max(metric, unit, value, *identity) + 1):
         key = (sheet.name(row, kernel), *(row[column] for column in identity))
         if key not in launches:
@@ -52,7 +52,7 @@ def _by_metric(sheet: Sheet) -> Table:
     return table
 
 
-def _take_advice(sheet: Sheet, row: Row, launch: Launch) -> None:
+def _take_advice(sheet: Sheet, row: Row, launch: LaunchMetrics) -> None:
     columns = ("rulename", "ruletype", "ruledescription", "estimatedspeeduptype")
     rule, kind, message, scope = (sheet.text(row, sheet.column(name)) for name in columns)
     if kind in ("OPT", "WRN") and message and not _NOT_ADVICE.search(message):
@@ -62,12 +62,12 @@ def _take_advice(sheet: Sheet, row: Row, launch: Launch) -> None:
         launch.advice.append((float(estimate or 0), Advice(rule, message, speedup)))
 
 
-def _raw(sheet: Sheet) -> Table:
-    table = Table("ncu-raw-csv")
+def _raw(sheet: Sheet) -> KernelTable:
+    table = KernelTable("ncu-raw-csv")
     return summed(table, _raw_launches(sheet, table))
 
 
-def _raw_launches(sheet: Sheet, table: Table) -> Iterator[Launch]:
+def _raw_launches(sheet: Sheet, table: KernelTable) -> Iterator[LaunchMetrics]:
     """One row for each launch. Units are in a row under the header, or, from the application, in the header."""
     name = sheet.column(*_NAMES)
     metrics = {column: found for column, cell in enumerate(sheet.header) if (found := _METRIC.fullmatch(cell))}
@@ -85,10 +85,10 @@ def _raw_launches(sheet: Sheet, table: Table) -> Iterator[Launch]:
         yield launch
 
 
-def _transposed(sheet: Sheet) -> Table:
+def _transposed(sheet: Sheet) -> KernelTable:
     """One row for each metric, and one column for each launch."""
-    table, facts = Table("ncu-gui-transposed-csv"), {}
-    launches = {column: Launch("") for column in range(1, len(sheet.header))}
+    table, facts = KernelTable("ncu-gui-transposed-csv"), {}
+    launches = {column: LaunchMetrics("") for column in range(1, len(sheet.header))}
     for row in sheet.rows():
         if found := _METRIC.fullmatch(row[0].strip()):
             for column, launch in launches.items():

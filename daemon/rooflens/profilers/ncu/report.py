@@ -6,10 +6,10 @@ import csv
 from pathlib import Path
 
 from rooflens.errors import CannotRun
-from rooflens.profilers.kernels import Profile
+from rooflens.model.profile import Profile
+from rooflens.profilers.io.sheets import read_sheets
 from rooflens.profilers.ncu.pages import LAYOUTS
 from rooflens.profilers.ncu.source import place_advice
-from rooflens.profilers.sheets import read_sheets
 
 
 def read(raw: Path, details: Path, source: Path) -> Profile:

@@ -8,10 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from rooflens.profilers.files import opened
-from rooflens.profilers.kernels import Advice, Kernel
-from rooflens.profilers.matching import pair_names
-from rooflens.profilers.sheet import Lines
+from rooflens.model.profile import Advice, ProfiledKernel
+from rooflens.profilers.io.files import opened
+from rooflens.profilers.io.sheet import Lines
+from rooflens.profilers.names.matching import pair_names
 
 Place = tuple[str, int, str]  # a path, a line and its text
 Blame = defaultdict[str, Counter[Place]]  # for each measure, its amount on each path and line
@@ -47,7 +47,7 @@ _MEASURES = (_GLOBAL, _SHARED, *_STALLS.values())
 _NOT_A_DIGIT = re.compile("[^0-9]")
 
 
-def place_advice(path: Path, kernels: list[Kernel]) -> bool:
+def place_advice(path: Path, kernels: list[ProfiledKernel]) -> bool:
     """Whether the page had any source lines."""
     blames: defaultdict[str, Blame] = defaultdict(lambda: defaultdict(Counter))
     for function, place, sass, cells in _instructions(path):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rooflens.profilers.database import Database
-from rooflens.profilers.table import Configuration, Sum, Table, natural, sizes
+from rooflens.profilers.io.database import Database
+from rooflens.profilers.table import Configuration, KernelTable, Sum, natural, sizes
 
 _KERNELS, _COPIES, _FILLS = (f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET"))
 _NVTX = "NVTX_EVENTS"
@@ -23,8 +23,8 @@ def is_export(database: Database) -> bool:
     return "StringIds" in database.tables
 
 
-def read(database: Database) -> Table:
-    table = Table("nsys-sqlite")
+def read(database: Database) -> KernelTable:
+    table = KernelTable("nsys-sqlite")
     for name in (_KERNELS, _COPIES, _FILLS, _NVTX):
         database.require(name, "start end")
     _add_kernels(database, table)
@@ -42,7 +42,7 @@ def read(database: Database) -> Table:
     return table
 
 
-def _add_kernels(database: Database, table: Table) -> None:
+def _add_kernels(database: Database, table: KernelTable) -> None:
     database.require(_KERNELS, "demangledName")
     groups = list(database.timed_groups(_KERNELS, f"demangledName {_SETUP}"))
     names = _strings(database, (key[0] for key, _, _ in groups))
@@ -55,7 +55,7 @@ def _add_kernels(database: Database, table: Table) -> None:
         table.kernels[names[name]].by_configuration[configuration].merge(time)
 
 
-def _add_devices(database: Database, table: Table) -> None:
+def _add_devices(database: Database, table: KernelTable) -> None:
     gpus = [row for row in database.rows("TARGET_INFO_GPU", "id cuDevice name") if isinstance(row[2], str)]
     table.device_names = {number: name for number, _, name in gpus}
     if len(set(table.device_names.values())) < 2:
@@ -67,7 +67,7 @@ def _add_devices(database: Database, table: Table) -> None:
         table.used_devices.add(by_process.get((_pid(process), ordinal), by_ordinal.get(ordinal)))
 
 
-def _add_ranges(database: Database, table: Table) -> None:
+def _add_ranges(database: Database, table: KernelTable) -> None:
     groups = list(database.timed_groups(_NVTX, "eventType textId text domainId globalTid"))
     strings = _strings(database, (key[1] for key, _, _ in groups))
     domains: dict[object, str] = {}

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from decimal import Decimal
 
-from rooflens.profilers import numerals
-from rooflens.profilers.sheet import Row, Sheet
-from rooflens.profilers.sheets import Layout
-from rooflens.profilers.summaries import nanoseconds, summaries
-from rooflens.profilers.table import Configuration, Sizes, Table, sizes
+from rooflens.profilers.io import numerals
+from rooflens.profilers.io.sheet import Row, Sheet
+from rooflens.profilers.io.sheets import Layout
+from rooflens.profilers.io.summaries import nanoseconds, summaries
+from rooflens.profilers.table import Configuration, KernelTable, Sizes, sizes
 
 _TRACE, _TIMES, _SIZES = "nsys-gpu-trace-csv", "nsys-mem-time-sum-csv", "nsys-mem-size-sum-csv"
 _TRANSFER = re.compile(r"\[CUDA (?:mem|Unified Memory)", re.IGNORECASE)
@@ -19,7 +19,7 @@ _MOST_ROUNDING = Decimal("0.01")
 _EXACT_SIZES = "The .nsys-rep or its SQLite export has them."
 
 
-def combined(tables: list[Table]) -> Table:
+def combined(tables: list[KernelTable]) -> KernelTable:
     """Several reports on one recording overlap, so each part comes from the first that has it, the trace if any."""
     tables = sorted(tables, key=lambda table: (not table.holds_kernels, table.format != _TRACE, table.format == _SIZES))
     whole, *others = tables
@@ -35,9 +35,9 @@ def combined(tables: list[Table]) -> Table:
     return whole
 
 
-def _time_summary(sheet: Sheet) -> Table:
+def _time_summary(sheet: Sheet) -> KernelTable:
     category, grid, block = map(sheet.column, ("category", "gridxyz", "blockxyz"))
-    table = Table("nsys-kern-sum-csv" if category is None else "nsys-gpu-sum-csv")
+    table = KernelTable("nsys-kern-sum-csv" if category is None else "nsys-gpu-sum-csv")
     columns = sheet.column("name", "operation"), sheet.column("instances", "count", "operations")
     if category is None and sheet.column("instances") is None:
         table.format, table.holds_kernels = _TIMES, False
@@ -49,15 +49,15 @@ def _time_summary(sheet: Sheet) -> Table:
     return table
 
 
-def _range_summary(sheet: Sheet) -> Table:
-    table = Table("nsys-nvtx-sum-csv", holds_kernels=False)
+def _range_summary(sheet: Sheet) -> KernelTable:
+    table = KernelTable("nsys-nvtx-sum-csv", holds_kernels=False)
     for _, name, count, total in summaries(sheet, *map(sheet.column, ("range", "instances", "totaltime"))):
         table.ranges[name.removeprefix(":")].add(total, count)
     return table
 
 
-def _size_summary(sheet: Sheet) -> Table:
-    table, total = Table(_SIZES, holds_kernels=False), sheet.column("total")
+def _size_summary(sheet: Sheet) -> KernelTable:
+    table, total = KernelTable(_SIZES, holds_kernels=False), sheet.column("total")
     name, count = sheet.column("operation", "name"), sheet.column("count", "operations")
     rounding: Counter[str] = Counter()
     for row in sheet.rows():
@@ -69,8 +69,8 @@ def _size_summary(sheet: Sheet) -> Table:
     return table
 
 
-def _trace(sheet: Sheet) -> Table:
-    table = Table(_TRACE)
+def _trace(sheet: Sheet) -> KernelTable:
+    table = KernelTable(_TRACE)
     name, duration, size, device = map(sheet.column, ("name", "duration", "bytes", "device"))
     setup = [sheet.column(each) for each in ("grdx", "grdy", "grdz", "blkx", "blky", "blkz", "regtrd")]
     shared = [sheet.column("stcsmem"), sheet.column("dymsmem")]
@@ -119,7 +119,7 @@ def _shared_bytes(sheet: Sheet, row: Row, columns: list[int | None]) -> int | No
     return None if static is None or dynamic is None else static + dynamic
 
 
-def _forget_coarse_sizes(table: Table, rounding: Counter[str]) -> None:
+def _forget_coarse_sizes(table: KernelTable, rounding: Counter[str]) -> None:
     for name, size in table.transfer_sizes.items():
         if rounding[name] > size.of_known * _MOST_ROUNDING:
             size.unknown = size.count

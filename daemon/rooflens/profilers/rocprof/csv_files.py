@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from rooflens.profilers.files import OtherKind
+from rooflens.profilers.io.files import OtherKind
+from rooflens.profilers.io.sheet import Row, Sheet
+from rooflens.profilers.io.sheets import Layout
+from rooflens.profilers.io.summaries import summaries
 from rooflens.profilers.rocprof.dispatches import configuration, gpu_name
-from rooflens.profilers.sheet import Row, Sheet
-from rooflens.profilers.sheets import Layout
-from rooflens.profilers.summaries import summaries
-from rooflens.profilers.table import Configuration, Table, elapsed
+from rooflens.profilers.table import Configuration, KernelTable, elapsed
 
 _RESOURCES = (
     ("ldsblocksize", "groupsegmentsize", "lds", "ldsperworkgroup"),
@@ -71,7 +71,7 @@ class _Dispatches:
     """The columns that describe a launch."""
 
     def __init__(self, sheet: Sheet, format: str) -> None:
-        self.table, self.clock, self._sheet = Table(format, is_amd=True), _Clock(sheet), sheet
+        self.table, self.clock, self._sheet = KernelTable(format, is_amd=True), _Clock(sheet), sheet
         self.name, self._agent = sheet.column("kernelname"), sheet.column("agentid")
         if sheet.column("gridsizex") is None:
             shape = [sheet.column("gridsize", "grd"), sheet.column("workgroupsize", "wgr")]
@@ -91,19 +91,19 @@ class _Dispatches:
         self.table.used_devices.add(sheet.text(row, self._agent).removeprefix("Agent "))
         return name
 
-    def finish(self) -> Table:
+    def finish(self) -> KernelTable:
         self.clock.finish()
         return self.table
 
 
-def _kernel_trace(sheet: Sheet) -> Table:
+def _kernel_trace(sheet: Sheet) -> KernelTable:
     dispatches = _Dispatches(sheet, "rocprofv3-kernel-trace-csv")
     for row in sheet.rows():
         dispatches.add(row)
     return dispatches.finish()
 
 
-def _counters(sheet: Sheet) -> Table:
+def _counters(sheet: Sheet) -> KernelTable:
     """A dispatch has a row for each counter, or in some versions for each of a counter's hardware instances."""
     dispatches = _Dispatches(sheet, "rocprofv3-counter-csv")
     identity = [sheet.column(name) for name in ("guid", "processid", "agentid", "dispatchid", "correlationid")]
@@ -127,7 +127,7 @@ def _counters(sheet: Sheet) -> Table:
     return dispatches.finish()
 
 
-def _legacy_results(sheet: Sheet) -> Table:
+def _legacy_results(sheet: Sheet) -> KernelTable:
     dispatches = _Dispatches(sheet, "rocprof-legacy-results-csv")
     counters = sorted(set(range(len(sheet.header))) - {sheet.column(name) for name in _NOT_COUNTERS})
     for row in sheet.rows():
@@ -138,26 +138,28 @@ def _legacy_results(sheet: Sheet) -> Table:
     return dispatches.finish()
 
 
-def _statistics(sheet: Sheet) -> Table:
+def _statistics(sheet: Sheet) -> KernelTable:
     """Kernels, copies and API calls share this header, so the rows' names and then the file's decide."""
     found = list(summaries(sheet, *map(sheet.column, ("name", "calls", "totaldurationns"))))
     names, file, is_v3 = [each.name for each in found], sheet.path.name, sheet.column("minns") is not None
     if "copy_stats" in file or (names and all(map(_COPY.fullmatch, names))):
-        table = Table("rocprofv3-memory-copy-stats-csv" if is_v3 else "rocprof-legacy-copy-stats-csv", True, False)
+        table = KernelTable(
+            "rocprofv3-memory-copy-stats-csv" if is_v3 else "rocprof-legacy-copy-stats-csv", True, False
+        )
         for each in found:
             table.transfer(each.name, each.total_ns, None, each.calls)
         return table
     if "kernel_stats" not in file and (_HOST_FILE.search(file) or (names and all(map(_HOST_CALL.fullmatch, names)))):
         wanted = "_kernel_stats.csv" if is_v3 else ".stats.csv"
         raise OtherKind(f"{sheet.path} sums up API calls, not kernels. Give the file whose name ends in {wanted}.")
-    table = Table("rocprofv3-kernel-stats-csv" if is_v3 else "rocprof-legacy-stats-csv", is_amd=True)
+    table = KernelTable("rocprofv3-kernel-stats-csv" if is_v3 else "rocprof-legacy-stats-csv", is_amd=True)
     for each in found:
         table.launch(each.name, each.total_ns, count=each.calls)
     return table
 
 
-def _copies(sheet: Sheet) -> Table:
-    table, clock = Table("rocprofv3-memory-copy-csv", is_amd=True, holds_kernels=False), _Clock(sheet)
+def _copies(sheet: Sheet) -> KernelTable:
+    table, clock = KernelTable("rocprofv3-memory-copy-csv", is_amd=True, holds_kernels=False), _Clock(sheet)
     direction, size = sheet.column("direction"), sheet.column("bytes", "size", "sizebytes")
     for row in sheet.rows():
         table.transfer(sheet.name(row, direction), clock.duration(row), sheet.whole(row, size))
@@ -165,8 +167,8 @@ def _copies(sheet: Sheet) -> Table:
     return table
 
 
-def _agents(sheet: Sheet) -> Table:
-    table = Table("rocprofv3-agent-info-csv", is_amd=True, holds_kernels=False)
+def _agents(sheet: Sheet) -> KernelTable:
+    table = KernelTable("rocprofv3-agent-info-csv", is_amd=True, holds_kernels=False)
     columns = [sheet.column(name) for name in ("agenttype", "nodeid", "logicalnodeid", "productname", "name")]
     for row in sheet.rows():
         kind, node, logical, *names = (sheet.text(row, column) for column in columns)

@@ -12,12 +12,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from rooflens.errors import CannotRun
-from rooflens.profilers.database import connected
-from rooflens.profilers.files import OtherKind
-from rooflens.profilers.recognising import kind_of
+from rooflens.profilers.io.database import connected
+from rooflens.profilers.io.detection import kind_of
+from rooflens.profilers.io.files import OtherKind
+from rooflens.profilers.io.sheets import read_sheets
 from rooflens.profilers.rocprof import csv_files, results_json, rocpd
-from rooflens.profilers.sheets import read_sheets
-from rooflens.profilers.table import NO_CONFIGURATION, Launches, Sum, Table
+from rooflens.profilers.table import NO_CONFIGURATION, KernelTable, Launches, Sum
 
 MOST_ENTRIES = 20_000
 _SUFFIXES = (".csv", ".json", ".db", ".csv.gz", ".json.gz")
@@ -28,11 +28,11 @@ _HOST_TRACE = re.compile(r"_api_trace\.")  # can be gigabytes
 _RICHEST_FIRST = ("rocpd", "json", "trace", "results", "copy-csv", "counter", "stats", "agent")
 
 
-def read(folder: Path) -> Table:
+def read(folder: Path) -> KernelTable:
     tables = {path: table for path in _candidates(folder) if (table := _read_file(path))}
     if not tables:
         raise CannotRun(f"{folder} holds no output of rocprofv3. Give the folder that its -d named, or one report.")
-    groups, whole = _groups(folder, tables), Table("rocprofv3-folder", is_amd=True)
+    groups, whole = _groups(folder, tables), KernelTable("rocprofv3-folder", is_amd=True)
     timed_by: list[Path] = []
     for paths in groups:
         part = _added([tables[path] for path in paths])
@@ -69,7 +69,7 @@ def _candidates(folder: Path) -> list[Path]:
     return sorted({os.path.realpath(path): path for path in sorted(paths)}.values())
 
 
-def _read_file(path: Path) -> Table | None:
+def _read_file(path: Path) -> KernelTable | None:
     try:
         kind = kind_of(path)
         if kind == "sqlite":
@@ -84,7 +84,7 @@ def _read_file(path: Path) -> Table | None:
         return None
 
 
-def _groups(folder: Path, tables: dict[Path, Table]) -> list[list[Path]]:
+def _groups(folder: Path, tables: dict[Path, KernelTable]) -> list[list[Path]]:
     """Those with the most trustworthy times come first: collecting counters slows kernels and serialises them."""
     counters: defaultdict[Path, set[str]] = defaultdict(set)
     for path, table in tables.items():
@@ -102,7 +102,7 @@ def _process(path: Path) -> Path:
     return path.parent / _ROLE.sub("", path.name, count=1)
 
 
-def _added(tables: list[Table]) -> Table:
+def _added(tables: list[KernelTable]) -> KernelTable:
     whole, *others = tables
     for table in others:
         for name, launches in table.kernels.items():

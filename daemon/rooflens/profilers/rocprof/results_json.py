@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rooflens.errors import CannotRun
-from rooflens.profilers.files import REMEDY, opened
-from rooflens.profilers.json_stream import BadJson, JsonStream
+from rooflens.profilers.io.files import REMEDY, opened
+from rooflens.profilers.io.json_stream import BadJson, JsonStream
 from rooflens.profilers.rocprof.dispatches import configuration, gpu_name
-from rooflens.profilers.table import Mean, Sum, Table, elapsed, natural
+from rooflens.profilers.table import KernelTable, Mean, Sum, elapsed, natural
 
 _GPU = 2
 _DIRECTIONS = {1: "HOST_TO_HOST", 2: "HOST_TO_DEVICE", 3: "DEVICE_TO_HOST", 4: "DEVICE_TO_DEVICE"}
@@ -20,8 +20,8 @@ Record = dict[str, Any]
 Groups = defaultdict[tuple[Any, ...], Sum]
 
 
-def read(path: Path) -> Table:
-    table = Table("rocprofv3-json", is_amd=True)
+def read(path: Path) -> KernelTable:
+    table = KernelTable("rocprofv3-json", is_amd=True)
     with opened(path) as text:
         stream = JsonStream(text.read)
         try:
@@ -40,7 +40,7 @@ def read(path: Path) -> Table:
 class _Process:
     """Records carry ids, and the lists that name those may come before or after them."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: KernelTable) -> None:
         self._table = table
         self._symbols: dict[object, tuple[Any, ...]] = {}
         self._counter_names: dict[object, str] = {}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from rooflens.profilers.database import Database
+from rooflens.profilers.io.database import Database
 from rooflens.profilers.rocprof.dispatches import configuration, gpu_name
-from rooflens.profilers.table import Table
+from rooflens.profilers.table import KernelTable
 
 _DISPATCHES = "rocpd_kernel_dispatch"
 _SHAPE = " ".join(f"{what}_size_{axis}" for what in ("grid", "workgroup") for axis in "xyz")
@@ -15,8 +15,8 @@ def runs(database: Database) -> list[str]:
     return [name.removeprefix(_DISPATCHES) for name in database.tables if name.startswith(_DISPATCHES)]
 
 
-def read(database: Database) -> Table:
-    table = Table("rocpd-sqlite", is_amd=True)
+def read(database: Database) -> KernelTable:
+    table = KernelTable("rocpd-sqlite", is_amd=True)
     for run in runs(database):
         _add_counters(database, run, _add_kernels(database, run, table), table)
         copies = list(database.timed_groups(f"rocpd_memory_copy{run}", "name_id", "size"))
@@ -29,7 +29,7 @@ def read(database: Database) -> Table:
     return table
 
 
-def _add_kernels(database: Database, run: str, table: Table) -> dict[int, str]:
+def _add_kernels(database: Database, run: str, table: KernelTable) -> dict[int, str]:
     keys = f"kernel_id agent_id group_segment_size private_segment_size {_SHAPE}"
     groups, names = list(database.timed_groups(_DISPATCHES + run, keys)), {}
     columns = "display_name kernel_name sgpr_count arch_vgpr_count accum_vgpr_count"
@@ -45,7 +45,7 @@ def _add_kernels(database: Database, run: str, table: Table) -> dict[int, str]:
     return names
 
 
-def _add_counters(database: Database, run: str, kernels: dict[int, str], table: Table) -> None:
+def _add_counters(database: Database, run: str, kernels: dict[int, str], table: KernelTable) -> None:
     events = f"rocpd_pmc_event{run}"
     if not any(database.rows(events, "event_id", "LIMIT 1")):
         return

@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import PurePath
 
 from rooflens.discovery.gpu_functions import gpu_functions
-from rooflens.profilers.kernels import Advice, Kernel
-from rooflens.profilers.symbols import parse
+from rooflens.model.profile import Advice, ProfiledKernel
+from rooflens.profilers.names.symbols import parse
 
 
-def attribute(kernels: list[Kernel], sources: dict[str, str]) -> None:
+def attribute(kernels: list[ProfiledKernel], sources: dict[str, str]) -> None:
     triton = {
         each.name for path, text in sources.items() if path.endswith(".py") for each in gpu_functions(text, ".py")
     }

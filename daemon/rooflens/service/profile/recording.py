@@ -4,60 +4,40 @@ from __future__ import annotations
 
 import asyncio
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from rooflens.errors import CannotRun
+from rooflens.model.profile import Profile
+from rooflens.model.profile_responses import RecordingResponse
 from rooflens.profilers import exports, reading
 from rooflens.profilers.commands import counters, remedies
 from rooflens.profilers.commands.lines import command_line
-from rooflens.profilers.commands.request import Request, Tool
-from rooflens.profilers.kernels import Profile
-from rooflens.service import endings
-from rooflens.service.analysis import Analysis, fill
+from rooflens.profilers.commands.options import ProfilerOptions, Tool
+from rooflens.service.jobs import failures
+from rooflens.service.jobs.runner import Runner
+from rooflens.service.profile.analyze import export_steps
 from rooflens.service.profile.attribution import attribute
-from rooflens.service.profile.keeping import Shelf
-from rooflens.service.profile.reports import export_steps
-from rooflens.service.profile.tools import Machine, available_counters, look_at
-from rooflens.service.runner import Runner
+from rooflens.service.profile.report_files import ReportFolder
+from rooflens.service.profile.result import fill
+from rooflens.service.profile.tools import Machine, available_counters, inspect_machine
 from rooflens.targets.transcript import Transcript
 from rooflens.worker import protocol
-from rooflens.worker.protocol import Bench, Location, Scalar
+from rooflens.worker.protocol import BenchJob
 
 _WARM = "The calls ran back to back, so the cache is warm. A benchmark's is cold, and its time may be longer."
 _ENDED_BY_NSYS = (128 + 15, -15, 128 + 9)  # SIGTERM and SIGKILL on the target; Windows has no name for the latter
 _SLOWED = "The profiler's own work is in these times. Benchmark it for the real one."
 
 
-@dataclass
-class Recording(Analysis):
-    """These fields are public JSON."""
-
-    tool: str | None = None
-    subject: str | None = None  # the kernel's name, or the command
-    params: dict[str, Scalar] = field(default_factory=dict)
-    calls: int | None = None  # unknown where launches were filtered, or the warm-up could not be left out
-    report: str | None = None
-    returncode: int | None = None
-    message: str | None = None  # why the kernel or the command failed
-    frames: list[Location] = field(default_factory=list)
-    _sources: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def sources(self) -> dict[str, str]:
-        return self._sources
-
-    @property
-    def exit_status(self) -> int:
-        return 1 if self.message and self.error in (None, self.message) else super().exit_status
-
-
 class _NoReport(CannotRun):
     """The tool is at fault, so another may do."""
 
 
-class Recorder:
-    def __init__(self, answer: Recording, runner: Runner, request: Request, source: Bench, command: list[str]) -> None:
+class ProfileRecorder:
+    def __init__(
+        self, answer: RecordingResponse, runner: Runner, request: ProfilerOptions, source: BenchJob, command: list[str]
+    ) -> None:
         """For a command, `source` has no path: it gives the project, and the folder to run in."""
         if command and request.calls:
             raise CannotRun("--calls is for a decorated kernel. A command runs once.")
@@ -72,8 +52,8 @@ class Recorder:
         request, answer, possible = self._request, self._answer, self._request.possible_tools()
         command_line(possible[0], request, not self._command)  # its mistakes are found before any queue is waited in
         answer.subject = shlex.join(self._command) or self._source.name
-        shelf = Shelf(Path(self._source.root), cwd, request.output_dir, request.output)
-        machine = await look_at(self._runner)
+        reports = ReportFolder(Path(self._source.root), cwd, request.output_dir, request.output)
+        machine = await inspect_machine(self._runner)
         suited = [tool for tool in machine.suited(not self._command) if tool in possible] or possible
         installed = list(filter(machine.has, suited)) or suited[:1]
         *better, last = installed[:1] if self._command else installed  # a command is not run a second time unasked
@@ -82,29 +62,29 @@ class Recorder:
             answer.notes.append(f"{suited[0]} would tell more, and is not installed: see `rooflens profile check`.")
         for tool in better:
             try:
-                return await self._with(tool, machine, shelf)
+                return await self._with(tool, machine, reports)
             except _NoReport as failure:
                 answer.notes.append(f"Another profiler stood in. {failure}")
-        return await self._with(last, machine, shelf)
+        return await self._with(last, machine, reports)
 
-    async def _with(self, tool: Tool, machine: Machine, shelf: Shelf) -> None:
+    async def _with(self, tool: Tool, machine: Machine, reports: ReportFolder) -> None:
         answer, request = self._answer, self._request
         line = command_line(tool, request, not self._command)
         if tool == "rocprofv3" and request.counters:
             counters.require_known(request.counters, await available_counters(self._runner, tool))
-        job = protocol.Profile(tool, line.arguments, list(line.if_offered), self._source, self._command)
+        job = protocol.ProfileJob(tool, line.arguments, list(line.if_offered), self._source, self._command)
         job.calls = request.calls or (1 if tool == "ncu" else None)
         job.steps = export_steps(tool) if tool == "nsys" or tool == "ncu" else []
         job.lock = protocol.lock_name(machine.device.kind, machine.device.uuid) if self._command else None
         answer.tool, timeout = tool, self._runner.options.timeout + (request.duration or 0)
-        with shelf.incoming() as folder:
+        with reports.incoming() as folder:
             transcript = await self._runner.run(job, timeout, folder / "first")
             if restart := transcript.last(protocol.Restart):
                 job.source = replace(job.source, startup_env=restart.startup_env)
                 transcript = await self._runner.run(job, timeout, folder / "again")
             fetched = folder / ("again" if restart else "first")
             if ran := self._outcome(transcript, timeout, (fetched / protocol.REPORT).is_dir()):
-                kept = shelf.keep(fetched / protocol.REPORT, self._report_name, tool == "rocprofv3")
+                kept = reports.keep(fetched / protocol.REPORT, self._report_name, tool == "rocprofv3")
                 answer.report = str(kept[0])
                 answer.notes += [f"{len(kept)} reports were written, and this is the largest."] * (len(kept) > 1)
                 fill(answer, await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran))
@@ -128,7 +108,7 @@ class Recorder:
             raise CannotRun(failed.message)
         is_the_tools_fault = ran and not has_report and remedies.is_the_tools_fault(ran.log)
         if not is_the_tools_fault and (failed or ran is None or (loaded and not captured)):
-            ending = endings.explain(transcript, timeout)
+            ending = failures.explain(transcript, timeout)
             if ran and not failed:
                 ending.message = f"It crashed under {tool}, with status {ran.returncode}. {remedies.explain(ran.log)}"
             answer.message = answer.error = ending.message

@@ -6,18 +6,17 @@ import asyncio
 import contextlib
 import tempfile
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from rooflens.analysis.answers import Answer
 from rooflens.errors import CannotRun
+from rooflens.model.profile_responses import Counter, CountersResponse, Profiler, ProfilersResponse
 from rooflens.profilers.commands import counters, remedies
-from rooflens.profilers.commands.counters import Counter
-from rooflens.profilers.commands.request import Tool
-from rooflens.service.hardware import pick
-from rooflens.service.runner import Runner, answer_of
+from rooflens.profilers.commands.options import Tool
+from rooflens.service.hardware.devices import pick
+from rooflens.service.jobs.runner import Runner, answer_of
 from rooflens.worker import protocol
-from rooflens.worker.protocol import Attached, DeviceKind, Toolbox
+from rooflens.worker.protocol import DeviceKind, InstalledTools, SystemDevice
 
 VENDORS: tuple[Tool, ...] = ("nsys", "ncu", "rocprofv3")
 
@@ -26,34 +25,12 @@ _LISTING = "listing.txt"
 
 
 @dataclass
-class Profiler:
-    name: str
-    found: bool
-    path: str | None = None
-    version: str | None = None
-    remedy: str | None = None
-
-
-@dataclass
-class Profilers(Answer):
-    profilers: list[Profiler] = field(default_factory=list)
-    device: str | None = None
-    preferred: str | None = None  # for a decorated kernel
-
-
-@dataclass
-class Counters(Answer):
-    tool: str | None = None
-    counters: list[Counter] = field(default_factory=list)
-
-
-@dataclass
 class Machine:
-    toolbox: Toolbox
-    device: Attached
+    installed: InstalledTools
+    device: SystemDevice
 
     def has(self, tool: str) -> bool:
-        return tool == "torch" or any(each.name == tool for each in self.toolbox.profilers)
+        return tool == "torch" or any(each.name == tool for each in self.installed.profilers)
 
     def suited(self, of_kernel: bool) -> list[Tool]:
         """Best first. A whole program has too many launches for ncu to be its first choice."""
@@ -62,34 +39,34 @@ class Machine:
 
     def require(self, tool: str) -> None:
         if not self.has(tool):
-            remedy = remedies.how_to_install(tool, self.toolbox.platform)
-            raise CannotRun(f"{tool} is not on {self.toolbox.node}. {remedy}")
+            remedy = remedies.how_to_install(tool, self.installed.platform)
+            raise CannotRun(f"{tool} is not on {self.installed.node}. {remedy}")
 
 
-async def look_at(runner: Runner) -> Machine:
+async def inspect_machine(runner: Runner) -> Machine:
     device = pick((await runner.survey()).devices, runner.options.device)[0]
-    return Machine(await runner.ask(protocol.FindTools(), Toolbox), device)
+    return Machine(await runner.ask(protocol.FindToolsJob(), InstalledTools), device)
 
 
-async def check(answer: Profilers, runner: Runner) -> None:
-    machine = await look_at(runner)
-    found = {each.name: each for each in machine.toolbox.profilers}
+async def check(answer: ProfilersResponse, runner: Runner) -> None:
+    machine = await inspect_machine(runner)
+    found = {each.name: each for each in machine.installed.profilers}
     for tool in VENDORS:
         answer.profilers.append(
             Profiler(tool, True, found[tool].path, found[tool].version)
             if tool in found
-            else Profiler(tool, False, remedy=remedies.how_to_install(tool, machine.toolbox.platform))
+            else Profiler(tool, False, remedy=remedies.how_to_install(tool, machine.installed.platform))
         )
-    python, torch = machine.toolbox.python.path, machine.toolbox.torch
+    python, torch = machine.installed.python.path, machine.installed.torch
     missing = None if torch else f"Run `{python} -m pip install torch`."
     answer.profilers.append(Profiler("torch", bool(torch), python if torch else None, torch, missing))
     answer.device, answer.preferred = machine.device.name, next(filter(machine.has, machine.suited(of_kernel=True)))
 
 
 async def list_counters(
-    answer: Counters, runner: Runner, tool: str | None, chip: str | None, match: str | None
+    answer: CountersResponse, runner: Runner, tool: str | None, chip: str | None, match: str | None
 ) -> None:
-    machine = await look_at(runner)
+    machine = await inspect_machine(runner)
     tool = tool or ("ncu" if chip else machine.suited(of_kernel=True)[0])
     if tool not in ("ncu", "rocprofv3"):
         raise CannotRun(
@@ -103,7 +80,7 @@ async def list_counters(
 
 
 async def available_counters(runner: Runner, tool: str, chip: str | None = None) -> list[Counter]:
-    job = protocol.RunTool(tool, [protocol.ToolStep(counters.listing_arguments(tool, chip), _LISTING)])
+    job = protocol.RunToolJob(tool, [protocol.ToolStep(counters.listing_arguments(tool, chip), _LISTING)])
     async with output_of(runner, job, "list its counters") as folder:
         text = (folder / _LISTING).read_text(errors="replace")
     if found := await asyncio.to_thread(counters.read_listing, tool, text):
@@ -112,7 +89,7 @@ async def available_counters(runner: Runner, tool: str, chip: str | None = None)
 
 
 @contextlib.asynccontextmanager
-async def output_of(runner: Runner, job: protocol.RunTool, purpose: str) -> AsyncIterator[Path]:
+async def output_of(runner: Runner, job: protocol.RunToolJob, purpose: str) -> AsyncIterator[Path]:
     """In a private folder, which goes afterwards: what nsys exports holds an environment."""
     with tempfile.TemporaryDirectory(prefix="rooflens-") as folder:
         timeout = runner.options.timeout

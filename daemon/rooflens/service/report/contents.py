@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rooflens.analysis.results import Result
-from rooflens.service.analysis import Analysis
-from rooflens.service.trace import Trace
+from rooflens.model.profile_responses import ProfileResponse
+from rooflens.model.results import Result
+from rooflens.model.trace import Trace
 
 
 @dataclass
-class Measured:
+class TargetResults:
     """A kernel's latest results on one target."""
 
     target: str
@@ -22,15 +22,15 @@ class Measured:
 
 
 @dataclass
-class Listed:
+class KernelEntry:
     path: Path
     kernel: str  # its id
     line: int  # of `def`, as the file is now
-    measured: list[Measured]  # the latest last
+    measured: list[TargetResults]  # the latest last
 
 
 @dataclass
-class Comparable:
+class TraceGroup:
     """Traces of one thing, by what each is of: the kernel, its reference, torch.compile."""
 
     title: str
@@ -39,19 +39,19 @@ class Comparable:
 
 
 @dataclass
-class Opened:
+class ProfileEntry:
     name: str
-    analysis: Analysis
+    analysis: ProfileResponse
     stale: bool = False
 
 
 @dataclass
-class Contents:
+class PageContents:
     title: str
     folders: list[Path]  # that paths are shown from
-    kernels: list[Listed] = field(default_factory=list)
-    traces: list[Comparable] = field(default_factory=list)
-    profiles: list[Opened] = field(default_factory=list)
+    kernels: list[KernelEntry] = field(default_factory=list)
+    traces: list[TraceGroup] = field(default_factory=list)
+    profiles: list[ProfileEntry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     is_part: bool = False  # of a workspace
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from rooflens.analysis.results import Result
-from rooflens.discovery.records import Kernel
-from rooflens.service.freshness import Batch, parsed, saved_text
-from rooflens.service.report.contents import Listed, Measured
+from rooflens.discovery.runnable import Runnable
+from rooflens.model.results import Result
+from rooflens.service.bench.freshness import KernelRuns, parsed, saved_text
+from rooflens.service.report.contents import KernelEntry, TargetResults
 from rooflens.store import database, runs
 from rooflens.store.database import Connection
 
@@ -20,16 +20,16 @@ DETAILED_POINTS = 12  # of a sweep: those that get a history and a distribution
 
 
 @dataclass
-class Gatherer:
+class KernelCollector:
     warnings: list[str]
     buffers: dict[str, str] = field(default_factory=dict)  # unsaved text, by path
     targets: Collection[str] = ()  # with none, all
     with_history: bool = True
 
-    def of_files(self, paths: Iterable[Path]) -> list[Listed]:
+    def of_files(self, paths: Iterable[Path]) -> list[KernelEntry]:
         return [listed for path in paths for listed in self.of_file(path)]
 
-    def of_file(self, path: Path, name: str | None = None) -> list[Listed]:
+    def of_file(self, path: Path, name: str | None = None) -> list[KernelEntry]:
         """`name` is a kernel's id, its function's name, or the name that its results have."""
         text = self._text(path) or ""
         if "benchmark" not in text:
@@ -42,13 +42,13 @@ class Gatherer:
             if name in (None, kernel.id) or (not outline.kernel(name or "") and name in _aliases(kernel, own)):
                 fingerprint = partial(fingerprints.of, kernel)
                 measured = [self._measured(each, each.edit_since(text, fingerprint, self._text)) for each in own]
-                found.append(Listed(path, kernel.id, kernel.line, measured))
+                found.append(KernelEntry(path, kernel.id, kernel.line, measured))
         return found
 
     def _text(self, path: Path) -> str | None:
         return self.buffers[str(path)] if str(path) in self.buffers else saved_text(path)
 
-    def _batches(self, path: Path) -> list[Batch]:
+    def _batches(self, path: Path) -> list[KernelRuns]:
         grouped: dict[tuple[str, str], list[runs.Run]] = {}
         try:
             for run in database.transact(partial(runs.latest, path=str(path))):
@@ -56,10 +56,10 @@ class Gatherer:
                     grouped.setdefault((run.point.kernel, run.point.target), []).append(run)
         except database.StoreUnavailable as error:
             self._warn(error)
-        return list(map(Batch, grouped.values()))
+        return list(map(KernelRuns, grouped.values()))
 
-    def _measured(self, batch: Batch, edit: str | None) -> Measured:
-        measured = Measured(batch.target, batch.results, edit and f"{edit} has changed", "")
+    def _measured(self, batch: KernelRuns, edit: str | None) -> TargetResults:
+        measured = TargetResults(batch.target, batch.results, edit and f"{edit} has changed", "")
         if self.with_history:
             if kernel := batch.kernel:
                 lines = batch.text.split("\n")[kernel.first_line - 1 : kernel.last_line]
@@ -75,11 +75,11 @@ class Gatherer:
             self.warnings.append(warning)
 
 
-def _aliases(kernel: Kernel, batches: list[Batch]) -> set[str]:
+def _aliases(kernel: Runnable, batches: list[KernelRuns]) -> set[str]:
     return {kernel.function.rpartition(".")[2], *(result.name for batch in batches for result in batch.results)}
 
 
-def _histories(batch: Batch, db: Connection) -> dict[int, list[Result]]:
+def _histories(batch: KernelRuns, db: Connection) -> dict[int, list[Result]]:
     def interest(index: int) -> tuple[bool, float]:
         result = batch.results[index]
         return result.status != "ok" or result.is_slower, result.median_us or 0

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rooflens.worker.mirror import inside
+from rooflens.worker.common.paths import inside
 
 
 @dataclass
-class Command:
+class CommandFiles:
     words: list[str]
     root: str
     cwd: str

@@ -12,8 +12,8 @@ from functools import cached_property
 
 from rooflens.errors import CannotRun
 from rooflens.targets.target import IncludePattern
-from rooflens.worker.mirror import inside
-from rooflens.worker.source_text import may_hold_source
+from rooflens.worker.common.paths import inside
+from rooflens.worker.common.source_text import may_hold_source
 
 MOST_ENTRIES_SEARCHED = 200_000
 

@@ -22,7 +22,7 @@ _OPERANDS = {
 }
 
 
-class Usage(NamedTuple):
+class ResourceUsage(NamedTuple):
     registers: int
     local_bytes: int
     shared_bytes: int
@@ -30,7 +30,7 @@ class Usage(NamedTuple):
     arch: str | None = None
 
 
-class Entry(NamedTuple):
+class PtxEntry(NamedTuple):
     """A kernel in PTX."""
 
     path: str | None
@@ -50,14 +50,14 @@ def declared_local_bytes(ptx: str) -> int:
     return sum(-(-int(size) // 8) * 8 for size in re.findall(r"\.local[^;\[]*__local_depot\d+\[(\d+)\]", ptx))
 
 
-def ptx_entries(ptx: str) -> dict[str, Entry]:
+def ptx_entries(ptx: str) -> dict[str, PtxEntry]:
     files = {number: _unescape(path) for number, path in re.findall(r'\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"', ptx)}
     dynamic = re.findall(r"\.extern\s+\.shared[^;]*?([\w$]+)\[\]", ptx)
     entries = {}
     for name, body in _ENTRY.findall(ptx):
         place = re.search(r"\.loc\s+(\d+)\s+(\d+)", body)
         bounds = re.search(r"\.(?:max|req)ntid[ \t]+([\d, ]+)", body)
-        entries[name] = Entry(
+        entries[name] = PtxEntry(
             files.get(place[1]) if place else None,
             int(place[2]) if place else None,
             math.prod(map(int, re.findall(r"\d+", bounds[1]))) if bounds else None,
@@ -67,7 +67,7 @@ def ptx_entries(ptx: str) -> dict[str, Entry]:
     return entries
 
 
-def ptxas_usage(log: str) -> dict[str, Usage]:
+def ptxas_usage(log: str) -> dict[str, ResourceUsage]:
     """By mangled name, from `ptxas -v`."""
     found = {}
     for part in log.split("Compiling entry function '")[1:]:
@@ -77,11 +77,11 @@ def ptxas_usage(log: str) -> dict[str, Usage]:
             # The functions that it calls without inlining are listed after it, and their spills are its cost too.
             spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", part)))
             stack = _number(r"(\d+) bytes cumulative stack", used[0]) or int(own[1])
-            found[name] = Usage(int(used[1]), stack, _number(r"(\d+) bytes smem", used[0]) or 0, spilled)
+            found[name] = ResourceUsage(int(used[1]), stack, _number(r"(\d+) bytes smem", used[0]) or 0, spilled)
     return found
 
 
-def cuobjdump_usage(listing: str) -> list[tuple[str, Usage]]:
+def cuobjdump_usage(listing: str) -> list[tuple[str, ResourceUsage]]:
     """From `cuobjdump -res-usage`. A library lists a kernel once for each architecture."""
     found, arch = [], None
     rows = r"^arch = (sm_\d+)|Function ([^\s:]+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+)"
@@ -89,7 +89,7 @@ def cuobjdump_usage(listing: str) -> list[tuple[str, Usage]]:
         arch = new_arch or arch
         if name:
             registers, stack, shared = map(int, figures)
-            found.append((name, Usage(registers, stack, shared, None, arch)))
+            found.append((name, ResourceUsage(registers, stack, shared, None, arch)))
     return found
 
 

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import tempfile
 
-from rooflens.worker.compiling.assembly import Usage, cuobjdump_usage
-from rooflens.worker.mirror import is_installed
+from rooflens.worker.common.paths import is_installed
+from rooflens.worker.compiling.assembly import ResourceUsage, cuobjdump_usage
 from rooflens.worker.protocol import Resources
 
 TOOL_SECONDS = 30.0
@@ -49,7 +49,7 @@ def demangle(names: list[str]) -> list[str]:
     return [whole if short.count(name) > 1 else name for name, whole in zip(short, full)]
 
 
-def in_cubin(cubin: bytes) -> Usage | None:
+def in_cubin(cubin: bytes) -> ResourceUsage | None:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
@@ -72,7 +72,7 @@ def in_loaded_libraries(arch: str | None) -> list[Resources]:
     ]
 
 
-def _in_file(path: str) -> list[tuple[str, Usage]]:
+def _in_file(path: str) -> list[tuple[str, ResourceUsage]]:
     program = find_tool("cuobjdump")
     return cuobjdump_usage(_output([program, "-res-usage", path])) if program else []
 

@@ -9,11 +9,12 @@ import subprocess
 import sysconfig
 from collections.abc import Callable
 
+from rooflens.worker.common.paths import is_workspace_file
 from rooflens.worker.compiling import assembly, binaries
 from rooflens.worker.failures import SetupError, printable
-from rooflens.worker.mirror import Mirror, is_workspace_file
-from rooflens.worker.protocol import Compile, Compiled, Event, Failed, Location, Resources, Stage
-from rooflens.worker.reads import Reads
+from rooflens.worker.loading.mirror import Mirror
+from rooflens.worker.loading.reads import Reads
+from rooflens.worker.protocol import Compiled, CompileJob, Event, Failed, Location, Resources, Stage
 
 MOST_ERRORS = 20
 
@@ -24,7 +25,7 @@ _TORCH_HEADER = re.compile(r'^\s*#\s*include\s*[<"](torch|ATen|c10|pybind11)/', 
 _TORCH_FLAGS = ["--expt-relaxed-constexpr", "-DTORCH_EXTENSION_NAME=extension", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
 
 
-def run(request: Compile, scratch: str, emit: Callable[[Event], None]) -> Compiled:
+def run(request: CompileJob, scratch: str, emit: Callable[[Event], None]) -> Compiled:
     nvcc = binaries.find_tool("nvcc")
     if nvcc is None:
         raise SetupError("There is no nvcc here. Install the CUDA toolkit, or set CUDA_HOME. It needs no GPU.")
@@ -52,7 +53,7 @@ def run(request: Compile, scratch: str, emit: Callable[[Event], None]) -> Compil
 class _Build:
     """nvcc hands its arguments to a shell, so the user's paths reach it only as links and an #include."""
 
-    def __init__(self, request: Compile, mirror: Mirror, folder: str) -> None:
+    def __init__(self, request: CompileJob, mirror: Mirror, folder: str) -> None:
         self.folder = folder
         self._request = request
         self._mirror = mirror

@@ -16,7 +16,7 @@ Locate = Callable[[str], str]  # from a path that ran to the editor's
 
 
 @dataclass
-class Launch:
+class TritonLaunch:
     function: Any
     compiled: Any
     constants: dict[str, Any]
@@ -24,15 +24,15 @@ class Launch:
     autotune: Literal["chosen", "candidate"] | None = None
 
 
-class Launches:
+class LaunchRecorder:
     def __init__(self, locate: Locate) -> None:
         self._locate = locate
-        self._launches: dict[int, Launch] = {}
+        self._launches: dict[int, TritonLaunch] = {}
 
-    def add(self, function: Any, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launch:
+    def add(self, function: Any, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TritonLaunch:
         given = {**dict(zip(function.arg_names, args)), **kwargs}
         constants = {p.name: given[p.name] for p in function.params if p.is_constexpr and p.name in given}
-        return self._launches.setdefault(id(compiled), Launch(function, compiled, constants))
+        return self._launches.setdefault(id(compiled), TritonLaunch(function, compiled, constants))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -55,7 +55,7 @@ class Launches:
     def resources(self) -> list[Resources]:
         return [self._describe(launch) for launch in self._launches.values()]
 
-    def _describe(self, launch: Launch) -> Resources:
+    def _describe(self, launch: TritonLaunch) -> Resources:
         compiled, code = launch.compiled, launch.function.fn.__code__
         metadata, target = compiled.metadata, compiled.metadata.target
         arch = f"sm_{target.arch}" if target.backend == "cuda" else str(target.arch)

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from rooflens.worker.counting.formulas import Cost, attention, cost_of
 from rooflens.worker.counting.traffic import Traffic, reads_unknown_part
 from rooflens.worker.devices.base import MatmulKind
-from rooflens.worker.dispatch import DispatchMode, eager
+from rooflens.worker.dispatch_mode import DispatchMode, eager
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.tensors import is_dense, walk
 

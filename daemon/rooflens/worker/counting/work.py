@@ -14,8 +14,8 @@ from rooflens.worker.counting.counter import Count, count
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError, summarize
 from rooflens.worker.inputs import Inputs
+from rooflens.worker.loading.benchmark import Benchmark
 from rooflens.worker.protocol import Resources, Work
-from rooflens.worker.registry import Benchmark
 
 
 def find_work(

@@ -71,7 +71,7 @@ class Timer:
         return Sample((clock() - start) / calls / 1e3, (launched - start) / calls / 1e3)
 
 
-class Findings(NamedTuple):
+class Disturbances(NamedTuple):
     notes: list[str]
     busy: bool
 
@@ -82,8 +82,8 @@ class Monitor:
     def poll(self) -> None:
         """Called between turns, while the device is still at work."""
 
-    def finish(self) -> Findings:
-        return Findings([], busy=False)
+    def finish(self) -> Disturbances:
+        return Disturbances([], busy=False)
 
 
 class Device(ABC):

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from rooflens.worker.devices.base import Device, Findings, Monitor, Sample, Timer, Usage
+from rooflens.worker.devices.base import Device, Disturbances, Monitor, Sample, Timer, Usage
 from rooflens.worker.machine.processor import (
     last_level_cache_bytes,
     physical_memory_bytes,
@@ -111,7 +111,7 @@ class _LoadMonitor(Monitor):
         self._started = time.monotonic()
         self._others = _seconds_used_by_others()
 
-    def finish(self) -> Findings:
+    def finish(self) -> Disturbances:
         elapsed, others = time.monotonic() - self._started, _seconds_used_by_others()
         if others is None or self._others is None or elapsed < 0.2:  # the counters tick every 10 ms
             return super().finish()
@@ -119,7 +119,7 @@ class _LoadMonitor(Monitor):
         if cores - taken > min(torch.get_num_threads(), cores) - 0.2:
             return super().finish()
         note = f"Other processes kept {taken:.1f} of {cores} cores busy, so times may be too long."
-        return Findings([note], busy=True)
+        return Disturbances([note], busy=True)
 
 
 def _seconds_used_by_others() -> float | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 
-from rooflens.worker.devices.base import Findings, Monitor
+from rooflens.worker.devices.base import Disturbances, Monitor
 
 _CLOCK_SM = 1
 _THROTTLE_REASONS = {
@@ -42,7 +42,7 @@ class NvmlMonitor(Monitor):
             if reasons and self._ask("nvmlDeviceGetClockInfo", _CLOCK_SM, ctypes.byref(clock)):
                 self._clocks_mhz.append(clock.value)
 
-    def finish(self) -> Findings:
+    def finish(self) -> Disturbances:
         notes = []
         if self._reasons:
             lowest = f", to as low as {min(self._clocks_mhz)} MHz" if self._clocks_mhz else ""
@@ -53,8 +53,8 @@ class NvmlMonitor(Monitor):
         if self._ask("nvmlDeviceGetComputeRunningProcesses_v3", ctypes.byref(count), records) and count.value > 1:
             others = "Another process has" if count.value == 2 else f"{count.value - 1} other processes have"
             notes.append(f"{others} this GPU open. Any work there makes these times too long.")
-            return Findings(notes, busy=True)
-        return Findings(notes, busy=False)
+            return Disturbances(notes, busy=True)
+        return Disturbances(notes, busy=False)
 
     def _ask(self, function: str, *arguments: object) -> bool:
         call = getattr(self._library, function, None)

@@ -24,7 +24,7 @@ _SAMPLE = 4096
 _ROW_SAMPLE = 16
 
 
-class Limits(NamedTuple):
+class ErrorLimits(NamedTuple):
     rms: float
     peak: float
     bias: float  # of the mean error away from zero, which rounding does not have
@@ -38,15 +38,15 @@ class Evidence:
     slack: torch.Tensor | None = None  # how far rounding-sized changes to the inputs move each element
 
 
-def floors(dtype: torch.dtype) -> Limits:
+def floors(dtype: torch.dtype) -> ErrorLimits:
     eps = torch.finfo(dtype).eps
     if eps < 1e-6:
         # Wide types are their own accumulators, so another summation order costs many units in
         # the last place. For float32 this is 2e-5, a fifth of what TF32 or float16 rounding costs.
-        return Limits(170 * eps, 2000 * eps, 170 * eps)
+        return ErrorLimits(170 * eps, 2000 * eps, 170 * eps)
     if eps < 1e-2:
-        return Limits(0.8 * eps, 8 * eps, 0.4 * eps)
-    return Limits(0.25 * eps, eps, 0.1 * eps)  # 8-bit floats are stored, never computed in
+        return ErrorLimits(0.8 * eps, 8 * eps, 0.4 * eps)
+    return ErrorLimits(0.25 * eps, eps, 0.1 * eps)  # 8-bit floats are stored, never computed in
 
 
 def find_errors(
@@ -143,10 +143,10 @@ def _bias(error: torch.Tensor, base: torch.Tensor, weight: torch.Tensor) -> floa
     return abs(float((error * base.sign()).div_(weight).nan_to_num_(0.0, 0.0, 0.0).mean()))
 
 
-def _widened(limits: Limits, own: torch.Tensor, own_bias: float) -> Limits:
+def _widened(limits: ErrorLimits, own: torch.Tensor, own_bias: float) -> ErrorLimits:
     # Where the reference itself fell on the other side of a step, that excuses no other element.
     own = own.masked_fill_(own > max(STEP, 2 * limits.peak), 0.0)
-    return Limits(
+    return ErrorLimits(
         max(limits.rms, OWN_RMS_FACTOR * rms(own)),
         max(limits.peak, OWN_PEAK_FACTOR * float(own.max())),
         max(limits.bias, OWN_RMS_FACTOR * own_bias),

@@ -22,7 +22,7 @@ from rooflens.worker.judge.closeness import (
 )
 from rooflens.worker.judge.diagnosis import explain
 from rooflens.worker.judge.oracle import Oracle
-from rooflens.worker.judge.outcome import DifferentForm, Outcome, Pair, is_scalar, pair_up
+from rooflens.worker.judge.outcome import DifferentForm, Outcome, OutputPair, is_scalar, pair_up
 from rooflens.worker.protocol import Verdict
 from rooflens.worker.tensors import same_bits
 
@@ -39,7 +39,7 @@ _VARIES = (
 
 
 @dataclass
-class Comparison:
+class Comparator:
     inputs: Inputs
     oracle: Oracle
     rtol: float | None
@@ -66,7 +66,7 @@ class Comparison:
             return Verdict(True)
         return Verdict(None, _VARIES if _VARIES in unchecked else next(iter(unchecked), _NOTHING))
 
-    def _judge(self, pair: Pair) -> Verdict:
+    def _judge(self, pair: OutputPair) -> Verdict:
         if not isinstance(pair.expected, torch.Tensor) and not (is_scalar(pair.got) and is_scalar(pair.expected)):
             return _judge_object(pair)
         precision = self._precision(pair)
@@ -103,7 +103,7 @@ class Comparison:
             return Verdict(True)
         return explain(pair.kernel_label, got, expected, wrong, precision)
 
-    def _reference_varies(self, expected: torch.Tensor, pair: Pair, precision: torch.dtype) -> bool:
+    def _reference_varies(self, expected: torch.Tensor, pair: OutputPair, precision: torch.dtype) -> bool:
         """By more than atomics would explain, on the same inputs under another seed."""
         again = self._like(expected, self.oracle.reseeded, pair, precision)
         if again is None or same_bits(again, expected):
@@ -113,7 +113,9 @@ class Comparison:
         change = difference(again, expected).div_(weights(expected, None, precision))
         return not rms(change) <= 10 * floors(precision).rms
 
-    def _judge_update(self, got: torch.Tensor, expected: torch.Tensor, pair: Pair, precision: torch.dtype) -> Verdict:
+    def _judge_update(
+        self, got: torch.Tensor, expected: torch.Tensor, pair: OutputPair, precision: torch.dtype
+    ) -> Verdict:
         for label, argument in self.inputs.arguments.items():
             before = argument.original()
             if before.is_floating_point() and expected.is_floating_point() and before.shape == expected.shape:
@@ -134,7 +136,7 @@ class Comparison:
         got: torch.Tensor,
         expected: torch.Tensor,
         truth: torch.Tensor | None,
-        pair: Pair,
+        pair: OutputPair,
         precision: torch.dtype,
     ) -> torch.Tensor | None:
         if truth is not None and not _is_believable(truth, expected, precision):
@@ -155,7 +157,7 @@ class Comparison:
 
     @staticmethod
     def _like(
-        expected: torch.Tensor, outcome: Outcome | None, pair: Pair, precision: torch.dtype
+        expected: torch.Tensor, outcome: Outcome | None, pair: OutputPair, precision: torch.dtype
     ) -> torch.Tensor | None:
         value = outcome.value(pair.label) if outcome else None
         if not (isinstance(value, torch.Tensor) or is_scalar(value)):
@@ -163,7 +165,7 @@ class Comparison:
         values = _comparable(value, precision)
         return values.to(expected.dtype).to(expected.device) if values.shape == expected.shape else None
 
-    def _precision(self, pair: Pair) -> torch.dtype:
+    def _precision(self, pair: OutputPair) -> torch.dtype:
         """The floating type whose rounding the values carry. A Python float takes that of the inputs."""
         tensors = [side for side in (pair.expected, pair.got) if isinstance(side, torch.Tensor)]
         tensors = tensors or [argument.tensor for argument in self.inputs.arguments.values()]
@@ -197,7 +199,7 @@ def _is_rounding_noise(expected: torch.Tensor, truth: torch.Tensor, got: torch.T
     return expected.is_floating_point() and rms(truth) < 1e-3 * rms(expected) and rms(got) <= 100 * rms(expected)
 
 
-def _judge_object(pair: Pair) -> Verdict:
+def _judge_object(pair: OutputPair) -> Verdict:
     if pair.expected is None and pair.got is None:
         return Verdict(None)
     defines_equality = any("__eq__" in vars(base) for base in type(pair.expected).__mro__[:-1])

@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from rooflens.worker.devices import Device
-from rooflens.worker.dispatch import DispatchMode, eager
+from rooflens.worker.dispatch_mode import DispatchMode, eager
 from rooflens.worker.inputs import Inputs, seed_everything
 from rooflens.worker.judge.outcome import Outcome, observe
 from rooflens.worker.tensors import view_of

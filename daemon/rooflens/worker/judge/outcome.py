@@ -48,7 +48,7 @@ class Outcome:
         return [value for value in values if isinstance(value, torch.Tensor)]
 
 
-class Pair(NamedTuple):
+class OutputPair(NamedTuple):
     label: str  # in the reference's outcome
     kernel_label: str
     got: Any
@@ -98,7 +98,7 @@ def restorer(inputs: Inputs, outcomes: list[Outcome]) -> Callable[[], None] | No
     return None
 
 
-def pair_up(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list[Pair]:
+def pair_up(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list[OutputPair]:
     """Either side may return its results or leave them in its arguments."""
     labels = _returned_pairs(kernel, reference, inputs)
     delivered = {reference.aliases.get(label, label) for label, _ in labels}
@@ -111,7 +111,7 @@ def pair_up(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list[Pair]:
     for label, kernel_label in labels:
         untouched = kernel_label in inputs.arguments and kernel_label not in kernel.written
         got = inputs.arguments[kernel_label].original() if untouched else kernel.value(kernel_label)
-        pairs.append(Pair(label, kernel_label, got, reference.value(label)))
+        pairs.append(OutputPair(label, kernel_label, got, reference.value(label)))
         _check_form(pairs[-1])
     return pairs
 
@@ -157,7 +157,7 @@ def _destination(expected: Any, filled: list[str], inputs: Inputs) -> str | None
     return next(iter(alike or filled), None)
 
 
-def _check_form(pair: Pair) -> None:
+def _check_form(pair: OutputPair) -> None:
     got, expected, name = pair.got, pair.expected, pair.kernel_label
     if isinstance(got, torch.Tensor) and isinstance(expected, torch.Tensor):
         if got.shape != expected.shape:

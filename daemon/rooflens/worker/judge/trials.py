@@ -15,7 +15,7 @@ import torch
 
 from rooflens.worker.devices import Device
 from rooflens.worker.inputs import Inputs, seed_everything
-from rooflens.worker.judge.comparison import Comparison
+from rooflens.worker.judge.comparison import Comparator
 from rooflens.worker.judge.oracle import Oracle
 from rooflens.worker.judge.outcome import Outcome, observe
 from rooflens.worker.protocol import Verdict
@@ -94,7 +94,7 @@ class Judge:
     def _compare(self, inputs: Inputs, got: Outcome, expected: Outcome) -> Verdict:
         assert self._reference is not None
         oracle = Oracle(self._reference, inputs, self.device, _CALL_SEED)
-        return Comparison(inputs, oracle, *self._tolerance, self.notes).verdict(got, expected)
+        return Comparator(inputs, oracle, *self._tolerance, self.notes).verdict(got, expected)
 
     def _ignores_new_values(self, inputs: Inputs, previous: Outcome) -> bool:
         """For a factory that always gives the same values: scale them, and see whether the kernel notices.

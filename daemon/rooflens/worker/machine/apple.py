@@ -6,12 +6,12 @@ import platform
 import re
 
 from rooflens.worker.machine import processor
-from rooflens.worker.protocol import Attached, Scalar, Specs
+from rooflens.worker.protocol import Scalar, Specs, SystemDevice
 
 _PROPERTIES = {"gpu_core_count": "gpu-core-count", "model": "model", "io_class": "IOClass", "generation": "gpu_gen"}
 
 
-def devices() -> list[Attached]:
+def devices() -> list[SystemDevice]:
     if (platform.system(), platform.machine()) != ("Darwin", "arm64"):
         return []
     registry = processor.command_output("/usr/sbin/ioreg", "-r", "-d", "1", "-w", "0", "-c", "AGXAccelerator")
@@ -25,7 +25,7 @@ def devices() -> list[Attached]:
         memory_bytes=processor.physical_memory_bytes(),
         integrated=True,
     )
-    return [Attached("mps", "mps", gpu_name(), None, reported, attributes)]
+    return [SystemDevice("mps", "mps", gpu_name(), None, reported, attributes)]
 
 
 def specs() -> Specs | None:

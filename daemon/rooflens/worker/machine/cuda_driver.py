@@ -6,7 +6,7 @@ import ctypes
 
 from rooflens.worker.machine.cuda_attributes import IDS
 from rooflens.worker.machine.driver import NO_DEVICE, Driver
-from rooflens.worker.protocol import Attached, Specs
+from rooflens.worker.protocol import Specs, SystemDevice
 
 # Named here because the toolkit's stub cannot name even its own error.
 _ERRORS = {
@@ -25,7 +25,7 @@ _ERRORS = {
 }
 
 
-def devices() -> list[Attached]:
+def devices() -> list[SystemDevice]:
     """Those that CUDA_VISIBLE_DEVICES leaves, or none without the library. Raises DriverProblem."""
     driver = _load()
     return driver.devices() if driver else []

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from uuid import UUID
 
-from rooflens.worker.protocol import Attached, DeviceKind, Scalar, Specs
+from rooflens.worker.protocol import DeviceKind, Scalar, Specs, SystemDevice
 
 NO_DEVICE = 100  # in both
 
@@ -49,7 +49,7 @@ class Driver(ABC):
     def explain(self, status: int) -> tuple[str | None, str]:
         """An error's name, and the next step."""
 
-    def devices(self) -> list[Attached]:
+    def devices(self) -> list[SystemDevice]:
         self._require("Init", 0)
         count = ctypes.c_int()
         self._require(self.count_function, ctypes.byref(count))
@@ -70,7 +70,7 @@ class Driver(ABC):
     def attribute(self, device: int, name: str) -> int | None:
         return self._attribute(device, self._ids[name]) if name in self._ids else None
 
-    def _attached(self, ordinal: int) -> Attached:
+    def _attached(self, ordinal: int) -> SystemDevice:
         device = self._device(ordinal)
         specs = self._specs(device)
         names = {number: name for name, number in self._ids.items()}
@@ -78,7 +78,7 @@ class Driver(ABC):
         for number in self.probed_ids:
             if (value := self._attribute(device, number)) is not None:
                 attributes[names.get(number, f"attribute_{number}")] = value
-        return Attached(f"cuda:{ordinal}", self.kind, self._name(device), self._uuid(device), specs, attributes)
+        return SystemDevice(f"cuda:{ordinal}", self.kind, self._name(device), self._uuid(device), specs, attributes)
 
     def _specs(self, device: int) -> Specs:
         def positive(name: str) -> int | None:

@@ -9,7 +9,7 @@ import os
 
 from rooflens.worker.machine.driver import NO_DEVICE, Driver
 from rooflens.worker.machine.hip_attributes import AMD_SPECIFIC, IDS
-from rooflens.worker.protocol import Attached
+from rooflens.worker.protocol import SystemDevice
 
 _FILES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
 # The headers of 5.2, 6.1, 6.2 and 7.1 agree on the ids. Another major version may number them anew.
@@ -18,7 +18,7 @@ _FIRST_NAMED, _FIRST_UNNAMED = (5, 2), (8, 0)
 _PROPERTIES_BYTES, _ARCH_OFFSET = 1472, 1160
 
 
-def devices() -> list[Attached]:
+def devices() -> list[SystemDevice]:
     """Those that HIP_VISIBLE_DEVICES and its like leave, or none without the library. Raises DriverProblem."""
     runtime = _load()
     return runtime.devices() if runtime else []

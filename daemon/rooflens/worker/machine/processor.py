@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 from typing import NamedTuple
 
-from rooflens.worker.protocol import Attached, Scalar, Specs
+from rooflens.worker.protocol import Scalar, Specs, SystemDevice
 
 _CORES = "/sys/devices/system/cpu"
 _COMMAND_SECONDS = 5
@@ -31,7 +31,7 @@ class Cache(NamedTuple):
     instances: int  # among the usable cores
 
 
-def device() -> Attached:
+def device() -> SystemDevice:
     found, cores = caches(), len(usable_cores())
     attributes: dict[str, Scalar] = {
         "usable_cores": cores,
@@ -49,7 +49,7 @@ def device() -> Attached:
         clock_mhz=_highest_clock_mhz(),
         l2_bytes=sum(cache.bytes * cache.instances for cache in found if cache.level == 2) or None,
     )
-    return Attached("cpu", "cpu", processor_name(), None, specs, attributes)
+    return SystemDevice("cpu", "cpu", processor_name(), None, specs, attributes)
 
 
 def processor_name() -> str:

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rooflens.worker import activity, devices, registry
-from rooflens.worker.bench import offer_device
+from rooflens.worker import activity, devices
 from rooflens.worker.compiling import binaries
 from rooflens.worker.devices.base import Timer
 from rooflens.worker.failures import UsageError
 from rooflens.worker.inputs import PLAIN, Inputs, make_arguments
+from rooflens.worker.jobs.bench import offer_device
 from rooflens.worker.judge.outcome import observe, restorer
-from rooflens.worker.protocol import Activity, Bench
+from rooflens.worker.loading import decorator
+from rooflens.worker.loading.workspace import Workspace
+from rooflens.worker.protocol import Activity, BenchJob
 from rooflens.worker.tensors import as_tensor, is_dense, live_tensors, storage_key, trainable, walk
-from rooflens.worker.timing.turns import SLOW_CALL_US
-from rooflens.worker.workspace import Workspace
+from rooflens.worker.timing.sampler import SLOW_CALL_US
 
 NOTABLE_BYTES = 64 << 10
 
@@ -30,7 +31,7 @@ class Traits(NamedTuple):
     has_own_memory: bool  # such as weights at the top of its file
 
 
-def open_device(request: Bench, measured_on: str) -> devices.Device:
+def open_device(request: BenchJob, measured_on: str) -> devices.Device:
     """As the bench job did: the tensors may have turned out not to be on the chosen device."""
     offer_device(devices.open_device(devices.choose(request.device)))
     return devices.open_device(devices.choose(measured_on))
@@ -39,14 +40,14 @@ def open_device(request: Bench, measured_on: str) -> devices.Device:
 class Version:
     _timer: Timer
 
-    def __init__(self, request: Bench, scratch: str, device: devices.Device, beside: Version | None = None) -> None:
+    def __init__(self, request: BenchJob, scratch: str, device: devices.Device, beside: Version | None = None) -> None:
         """`beside` is the other version in this process, whose inputs this one is to use."""
         self._device = device
         self._latest_us = 0.0
         self._workspace = Workspace(request, scratch, lambda _: None)
         self._workspace.reads.check_past()
         not_ours = live_tensors()
-        points = registry.load(request, self._workspace)
+        points = decorator.load(request, self._workspace)
         if len(points) != 1 or points[0].problem:
             raise UsageError("It does not define this kernel at this point of its sweep.")
         self._benchmark = benchmark = points[0].benchmark

@@ -15,24 +15,24 @@ import sys
 from collections.abc import Callable
 
 import rooflens
-from rooflens.worker import carriage
 from rooflens.worker.failures import SetupError, printable
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.machine import showing_only
 from rooflens.worker.machine.processor import command_output
 from rooflens.worker.pipes import LineReader
-from rooflens.worker.processes import STRAY_MARK
 from rooflens.worker.profiling import tools, whole_program
 from rooflens.worker.protocol import (
     EXPORTED,
     REPORT,
     REPORT_MARK,
+    STRAY_MARK,
     Event,
-    Profile,
-    RunTool,
+    ProfileJob,
+    RunToolJob,
     Stage,
     ToolRan,
     ToolStep,
+    transfer,
 )
 
 REQUEST, EVENTS = "request", "events"
@@ -57,10 +57,10 @@ Emit = Callable[[Event], None]
 
 
 def report_folder(scratch: str) -> str:
-    return os.path.join(scratch, carriage.ARTIFACTS, REPORT)
+    return os.path.join(scratch, transfer.ARTIFACTS, REPORT)
 
 
-def profile(request: Profile, scratch: str, emit: Emit) -> ToolRan:
+def profile(request: ProfileJob, scratch: str, emit: Emit) -> ToolRan:
     folder, env = report_folder(scratch), {**os.environ, **request.source.startup_env, STRAY_MARK: scratch}
     os.makedirs(folder)
     if not os.path.isdir(request.source.cwd):
@@ -79,7 +79,7 @@ def profile(request: Profile, scratch: str, emit: Emit) -> ToolRan:
     )
 
 
-def run_tool(request: RunTool, scratch: str, emit: Emit) -> ToolRan:
+def run_tool(request: RunToolJob, scratch: str, emit: Emit) -> ToolRan:
     report = os.path.join(scratch, f"report{_SUFFIXES.get(request.tool, ('',))[0]}")
     if request.report:  # the tools go by a file's name
         os.symlink(request.report, report)
@@ -97,19 +97,19 @@ def _is_binary(tool: str, path: str) -> bool:
     return path.endswith(_SUFFIXES.get(tool, ()))
 
 
-def _arguments(program: str, request: Profile, folder: str) -> list[str]:
+def _arguments(program: str, request: ProfileJob, folder: str) -> list[str]:
     arguments = [word.replace(REPORT_MARK, folder) for word in request.arguments]
     offered = command_output(program, *arguments[:1], "--help") if request.if_offered else ""
     return [*arguments[:1], *(flag for flag in request.if_offered if flag.partition("=")[0] in offered), *arguments[1:]]
 
 
-def _subject(request: Profile, scratch: str) -> list[str]:
+def _subject(request: ProfileJob, scratch: str) -> list[str]:
     with open(os.path.join(scratch, REQUEST), "wb") as file:
         pickle.dump(request, file)
     return [sys.executable, "-u", "-c", _SUBJECT, _HOME, scratch]
 
 
-def _command(request: Profile, scratch: str, env: dict[str, str]) -> list[str]:
+def _command(request: ProfileJob, scratch: str, env: dict[str, str]) -> list[str]:
     name, *arguments = request.command
     relative = os.path.join(request.source.cwd, name) if os.sep in name else name
     program = sys.executable if name in ("python", "python3") else shutil.which(relative)
@@ -157,7 +157,7 @@ def _watch(command: list[str], cwd: str, env: dict[str, str], events: str, emit:
 
 def _export(tool: str, steps: list[ToolStep], report: str, scratch: str, emit: Emit) -> str | None:
     """Returns what the tool said, if a step that is needed failed."""
-    program, folder = _program(tool), os.path.join(scratch, carriage.ARTIFACTS, EXPORTED)
+    program, folder = _program(tool), os.path.join(scratch, transfer.ARTIFACTS, EXPORTED)
     os.makedirs(folder)
     emit(Stage(f"reading with {tool}"))
     for step in steps:

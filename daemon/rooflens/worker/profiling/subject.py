@@ -9,14 +9,14 @@ import time
 from functools import partial
 
 from rooflens.worker import devices, protocol, triton_interpreter
-from rooflens.worker.bench import Emit, offer_device
 from rooflens.worker.failures import UsageError, describe_failure, dump_stacks_into
+from rooflens.worker.jobs.bench import Emit, offer_device
 from rooflens.worker.judge.outcome import observe, restorer
+from rooflens.worker.loading.single_case import load_single
 from rooflens.worker.lock import DeviceLock
+from rooflens.worker.profiling.capture_range import capture_range_for
 from rooflens.worker.profiling.running import EVENTS, REQUEST, report_folder
-from rooflens.worker.profiling.windows import window_for
-from rooflens.worker.protocol import Captured, Profile, Stage
-from rooflens.worker.single_point import load_single
+from rooflens.worker.protocol import Captured, ProfileJob, Stage
 
 WARM_UP_SECONDS = 0.2
 RECORDED_SECONDS = 1.0
@@ -26,7 +26,7 @@ MOST_CALLS = 10
 def main(scratch: str) -> None:
     dump_stacks_into(scratch)
     with open(os.path.join(scratch, REQUEST), "rb") as file:
-        request: Profile = pickle.load(file)
+        request: ProfileJob = pickle.load(file)
     # A file, since profilers do not pass descriptors on.
     with open(os.path.join(scratch, EVENTS), "ab", buffering=0) as events:
 
@@ -40,8 +40,8 @@ def main(scratch: str) -> None:
             sys.exit(1)
 
 
-def _run(request: Profile, scratch: str, emit: Emit) -> None:
-    window = window_for(request.tool, report_folder(scratch))
+def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
+    capture = capture_range_for(request.tool, report_folder(scratch))
     device, lock = devices.open_device(devices.choose(request.source.device)), DeviceLock(emit)
     lock.move_to(device)
     offer_device(device)
@@ -50,7 +50,7 @@ def _run(request: Profile, scratch: str, emit: Emit) -> None:
     loaded = load_single(request.source, scratch, emit)
     if loaded is None:
         return
-    benchmark, inputs, notes = loaded.point.benchmark, loaded.inputs, list(window.notes)
+    benchmark, inputs, notes = loaded.point.benchmark, loaded.inputs, list(capture.notes)
     emit(Stage("first call"))
     first = observe(benchmark.function, inputs, device)
     loaded.workspace.reads.report()
@@ -74,10 +74,10 @@ def _run(request: Profile, scratch: str, emit: Emit) -> None:
     timer.prepare()
     device.synchronize()
     emit(Stage(f"recording under {request.tool}"))
-    with window.recording(device):
+    with capture.recording(device):
         for _ in range(calls):
-            with window.call(loaded.point.describe().name):
+            with capture.call(loaded.point.describe().name):
                 timer.call()
                 device.synchronize()
-    emit(Captured(device.describe(), None if window.notes else calls, notes))
+    emit(Captured(device.describe(), None if capture.notes else calls, notes))
     emit(Stage("writing the report"))

@@ -11,7 +11,7 @@ import sys
 
 from rooflens.worker.environment import packages
 from rooflens.worker.machine.processor import command_output
-from rooflens.worker.protocol import Program, Toolbox
+from rooflens.worker.protocol import InstalledTools, Program
 
 _INSTALLED_IN = {
     "nsys": (
@@ -37,11 +37,11 @@ def find(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))
 
 
-def toolbox() -> Toolbox:
+def installed_tools() -> InstalledTools:
     paths = {name: path for name in _INSTALLED_IN if (path := find(name))}
     programs = [Program(name, path, _version(path)) for name, path in paths.items()]
     python = Program("python", sys.executable, platform.python_version())
-    return Toolbox(platform.node(), sys.platform, python, packages().get("torch"), programs)
+    return InstalledTools(platform.node(), sys.platform, python, packages().get("torch"), programs)
 
 
 def _version(path: str) -> str | None:

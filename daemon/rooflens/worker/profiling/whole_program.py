@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from rooflens.worker.imports import when_imported
+from rooflens.worker.loading.imports import when_imported
 
 FOLDER_VARIABLE = "ROOFLENS_TRACE_INTO"
 # Python imports a module of this name as it starts, whichever script or launcher started it.

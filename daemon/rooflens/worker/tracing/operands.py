@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rooflens.worker.dispatch import DispatchMode
+from rooflens.worker.dispatch_mode import DispatchMode
 from rooflens.worker.failures import UsageError
 from rooflens.worker.inputs import seed_everything
 from rooflens.worker.protocol import BUILD_MODULE, Operand

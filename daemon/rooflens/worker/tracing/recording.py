@@ -24,14 +24,14 @@ _ALLOCATES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_st
 _RELABELS = ("_unsafe_view", "_local_scalar_dense", "detach_", "set_", "is_same_size", "record_stream")
 
 
-class Recording(NamedTuple):
+class ProfilerExport(NamedTuple):
     export: str
     table: str
     kinds: dict[str, OpKind]
     log: str
 
 
-def record(timer: Timer, runs: int, scratch: str) -> Recording:
+def record(timer: Timer, runs: int, scratch: str) -> ProfilerExport:
     device, path = timer.device, os.path.join(scratch, "trace.json")
     with captured_output() as log:
         with profile(activities=device.profiler_activities(), record_shapes=True) as profiler:
@@ -52,7 +52,7 @@ def record(timer: Timer, runs: int, scratch: str) -> Recording:
         table = averages.table(sort_by=longest, row_limit=TABLE_ROWS, max_name_column_width=100)
     kinds = {each.key: kind for each in averages if (kind := _kind(each.key))}
     with open(path, errors="replace", encoding="utf-8") as file:
-        return Recording(file.read(), printable(table), kinds, "\n".join(log)[:LONGEST_LOG])
+        return ProfilerExport(file.read(), printable(table), kinds, "\n".join(log)[:LONGEST_LOG])
 
 
 def _kind(name: str) -> OpKind | None:

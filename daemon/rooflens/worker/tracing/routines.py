@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from rooflens.worker.dispatch import DispatchMode, has_compiled
+from rooflens.worker.dispatch_mode import DispatchMode, has_compiled
 from rooflens.worker.protocol import OpRoutines, Routine
 from rooflens.worker.tracing.capture import captured_output, flush
 

@@ -1,0 +1,73 @@
+"""`rooflens targets`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from rooflens.cli.options import Device, Json, Python, Timeout, target_names
+from rooflens.model.targets import CheckResponse
+
+app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="The machines that kernels can run on.")
+
+_File = Annotated[str | None, typer.Option(metavar="FILE")]
+
+
+@app.command("list")
+def list_(as_json: Json = False) -> None:
+    """Show the targets, and the hosts in your ssh config that could be added."""
+    from rooflens.cli.run import answer_here
+    from rooflens.model.targets import TargetsResponse
+    from rooflens.present.terminal.targets import listing
+    from rooflens.service.targets import list_targets
+
+    raise typer.Exit(answer_here(TargetsResponse(), list_targets, listing, as_json))
+
+
+@app.command()
+def add(
+    name: str,
+    address: Annotated[str | None, typer.Argument(metavar="[HOST]", help="As --host.")] = None,
+    host: Annotated[str | None, typer.Option(help="An ssh alias or user@host.")] = None,
+    port: int | None = None,
+    identity_file: _File = None,
+    known_hosts: _File = None,
+    ssh_config: _File = None,
+    python: Annotated[str | None, typer.Option(metavar="PATH", help="There. By default, python3.")] = None,
+    setup: Annotated[str | None, typer.Option(metavar="LINE", help="Run first, as 'module load cuda'.")] = None,
+    launcher: Annotated[str | None, typer.Option(metavar="COMMAND", help="Such as 'srun --gres=gpu:1'.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Add a target to targets.toml. With only a name, that is the host too."""
+    from rooflens.cli.run import answer_here
+    from rooflens.model.targets import TargetsResponse
+    from rooflens.present.terminal.targets import listing
+    from rooflens.service.targets import add_target
+
+    files = {"identity_file": identity_file, "known_hosts": known_hosts, "ssh_config": ssh_config}
+    table = {"host": host or address, "port": port, "python": python, "setup": setup, "launcher": launcher}
+    table.update({key: os.path.abspath(os.path.expanduser(path)) for key, path in files.items() if path})
+    raise typer.Exit(answer_here(TargetsResponse(), lambda answer: add_target(answer, name, table), listing, as_json))
+
+
+@app.command()
+def check(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", autocompletion=target_names)] = None,
+    target: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    trust: Annotated[
+        list[str] | None, typer.Option(metavar="FINGERPRINT", help="Accept an unknown host that has this key.")
+    ] = None,
+    as_json: Json = False,
+    device: Device = None,
+    timeout: Timeout = None,
+    python: Python = None,
+) -> None:
+    """Say, step by step, what works: connection, Python, torch, devices and profilers."""
+    from rooflens.cli.run import Flags, answer_with
+    from rooflens.present.terminal import targets as shown
+    from rooflens.service import targets
+
+    choices = {"device": device, "timeout": timeout, "target": [*(names or ()), *(target or ())]}
+    raise typer.Exit(
+        answer_with(CheckResponse, targets.check, shown.check, Flags(as_json, python, choices, trust or []))
+    )

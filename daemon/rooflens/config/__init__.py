@@ -1,0 +1,1 @@
+"""Paths, settings and the reading and writing of users' files."""

@@ -1,0 +1,1 @@
+"""Parses the expressions and shapes that `rooflens trace` takes."""

@@ -1,0 +1,185 @@
+"""What the server asks of the editor, and what it does instead where the editor cannot."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import uuid
+from collections.abc import AsyncIterator, Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from lsprotocol import types
+from pydantic import Field, ValidationError
+from pygls.exceptions import JsonRpcException
+from pygls.lsp.server import LanguageServer
+
+from rooflens.config.paths import project_root
+from rooflens.config.settings import Settings
+from rooflens.errors import CannotRun, explain_invalid
+from rooflens.lsp.documents import path_of
+from rooflens.present import text
+from rooflens.service.options import JobOptions, resolve_options
+from rooflens.targets.link import UnknownHost
+from rooflens.waiting import within
+
+STATUS = "rooflens/status"
+ANSWER_SECONDS = 10.0
+UNPROMISED_SECONDS = 2.0
+CONSENT_SECONDS = 300.0  # other jobs for that host wait meanwhile
+TRUST = "Trust this host"
+
+log = logging.getLogger(__name__)
+
+
+class EditorSettings(Settings):
+    python: str | None = None
+    bench_on_save: bool = Field(default=False, alias="benchOnSave")
+
+
+class Editor:
+    def __init__(self, server: LanguageServer) -> None:
+        self.initial_settings: Any = None
+        self.pushed_settings: Any = None
+        self.settings_version = 0
+        self._server = server
+        self._published: dict[str, list[types.Diagnostic]] = {}
+        self._background: set[asyncio.Task[None]] = set()
+
+    def can(self, capability: str) -> bool:
+        found: object = self._server.client_capabilities
+        for name in capability.split("."):
+            found = getattr(found, name, None)
+        return bool(found)
+
+    @property
+    def has_lenses(self) -> bool:
+        """Without them a message is the only prompt way to show how a run ended, and each replaces the last."""
+        return self.can("text_document.code_lens")
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    def folders(self, path: Path) -> tuple[Path, Path]:
+        """The root of the user's own code, and the folder to run in: the workspace's, as in a terminal."""
+        holding = [folder for folder in self.workspace_folders() if folder in path.parents]
+        folder = max(holding, key=lambda candidate: len(candidate.parts), default=None)
+        root = project_root(path, folder)
+        return (folder if folder and folder in root.parents[:-1] else root), folder or path.parent
+
+    def first_folder(self) -> Path:
+        return next(iter(self.workspace_folders()), Path.home())
+
+    def workspace_folders(self) -> list[Path]:
+        workspace = self._server.workspace
+        uris = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri or ""]
+        return list(dict.fromkeys(filter(None, map(path_of, uris))))
+
+    async def settings(self, uri: str) -> EditorSettings:
+        """Asked for at each use, and for the file: two workspace folders may have two interpreters."""
+        layers = [self.initial_settings, self.pushed_settings]
+        if self.can("workspace.configuration"):
+            request = types.ConfigurationParams([types.ConfigurationItem(uri, "rooflens")])
+            layers += await self._ask(self._server.workspace_configuration_async(request)) or []
+        merged: dict[str, Any] = {}
+        for layer in layers:
+            if isinstance(layer, dict):
+                section = layer["rooflens"] if isinstance(layer.get("rooflens"), dict) else layer
+                merged.update({key: value for key, value in section.items() if value not in (None, "")})
+        try:
+            return EditorSettings.model_validate(merged)
+        except ValidationError as error:
+            raise CannotRun(f"Correct the setting rooflens.{explain_invalid(error)}.") from error
+
+    async def options(self, uri: str, path: Path, *choices: Settings) -> list[JobOptions]:
+        settings = await self.settings(uri)
+        python = settings.python
+        if python and "/" in python:
+            folder = self.folders(path)[1]
+            python = str(folder / Path(python.replace("${workspaceFolder}", str(folder))).expanduser())
+        return resolve_options(path, python, *choices, settings)
+
+    def refresh(self) -> None:
+        if self.can("workspace.code_lens.refresh_support"):
+            self._server.workspace_code_lens_refresh(None)
+        if self.can("workspace.inlay_hint.refresh_support"):
+            self._server.workspace_inlay_hint_refresh(None)
+
+    def publish(self, diagnostics: dict[str, list[types.Diagnostic]]) -> None:
+        for uri in diagnostics.keys() | self._published.keys():
+            if diagnostics.get(uri, []) != self._published.get(uri, []):
+                params = types.PublishDiagnosticsParams(uri, diagnostics.get(uri, []))
+                self._server.text_document_publish_diagnostics(params)
+        self._published = diagnostics
+        self._drop_finished_handlers()  # here, since this follows every edit and every run
+
+    def _drop_finished_handlers(self) -> None:
+        """pygls keeps a future for each notification and each command, with its answer, for good."""
+        futures = self._server.protocol._request_futures
+        for key in [key for key, future in futures.items() if future.done()]:
+            del futures[key]
+
+    def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
+        self._server.window_show_message(types.ShowMessageParams(kind, text.label(message)))
+
+    async def choose(
+        self,
+        question: str,
+        answers: list[str],
+        seconds: float | None = None,
+        kind: types.MessageType = types.MessageType.Info,
+    ) -> str | None:
+        if not self.can("window.show_message"):
+            return None
+        items = list(map(types.MessageActionItem, answers))
+        request = types.ShowMessageRequestParams(kind, text.label(question), items)
+        chosen = await self._ask(self._server.window_show_message_request_async(request), seconds)
+        return chosen.title if chosen else None
+
+    async def trusts(self, host: UnknownHost) -> bool:
+        """As an error, since VS Code hides any other message after a few seconds."""
+        return await self.choose(host.question, [TRUST, "Cancel"], CONSENT_SECONDS, types.MessageType.Error) == TRUST
+
+    async def show_file(self, path: Path, summary: str = "") -> None:
+        """Asked of every editor: Helix opens files without saying that it can, and would cut a message's path off."""
+        is_promised = self.can("window.show_document.support")
+        request = self._server.window_show_document_async(types.ShowDocumentParams(path.as_uri()))
+        shown = await self._ask(request, ANSWER_SECONDS if is_promised else UNPROMISED_SECONDS)
+        if not is_promised and not (shown and shown.success):
+            self.tell(f"{summary}. See {path}" if summary else f"See {path}")
+
+    def log(self, message: str) -> None:
+        self._server.window_log_message(types.LogMessageParams(types.MessageType.Log, message))
+
+    def status(self, **fields: object) -> None:
+        self._server.protocol.notify(STATUS, fields)
+
+    @contextlib.asynccontextmanager
+    async def progress(self, title: str, cancel: Callable[[], object]) -> AsyncIterator[Callable[[str, float], None]]:
+        if not self.can("window.work_done_progress"):
+            yield lambda *_: None
+            return
+        bar, token = self._server.work_done_progress, str(uuid.uuid4())
+        await self._ask(bar.create_async(token))
+        bar.begin(token, types.WorkDoneProgressBegin(title, cancellable=True, percentage=0))
+        bar.tokens[token].add_done_callback(lambda future: cancel() if future.cancelled() else None)
+        try:
+            yield lambda message, fraction: bar.report(
+                token,
+                types.WorkDoneProgressReport(
+                    cancellable=True, message=text.label(message), percentage=int(100 * fraction)
+                ),
+            )
+        finally:
+            bar.end(token, types.WorkDoneProgressEnd())
+
+    @staticmethod
+    async def _ask(answer: Any, seconds: float | None = ANSWER_SECONDS) -> Any:
+        try:
+            return await within(seconds, asyncio.ensure_future(answer))
+        except (JsonRpcException, asyncio.TimeoutError) as error:
+            log.warning("The editor did not answer a request: %r", error)
+            return None

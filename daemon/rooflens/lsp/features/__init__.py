@@ -1,0 +1,1 @@
+"""Lenses, hints, hovers, code actions and diagnostics."""

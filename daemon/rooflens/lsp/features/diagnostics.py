@@ -1,0 +1,91 @@
+"""Mistakes in decorators, wrong results, spills, and exceptions on the lines that raised them."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from pathlib import Path
+
+from lsprotocol import types
+
+from rooflens.discovery.runnable import Runnable
+from rooflens.lsp.documents import Document
+from rooflens.lsp.features import profile_marks, resources
+from rooflens.lsp.state import SessionState, ShownRuns
+from rooflens.model.results import Result
+from rooflens.present import comparison, text
+
+MOST_PER_KERNEL = 10
+
+
+def collect(state: SessionState) -> dict[str, list[types.Diagnostic]]:
+    """By URI, for the whole workspace: an exception may lie in a file that a kernel imports."""
+    found: dict[str, list[types.Diagnostic]] = collections.defaultdict(list)
+    for document in state.documents.values():
+        for problem in document.outline.problems:
+            where = document.range(problem.line, problem.column, problem.end_column)
+            found[document.uri].append(_diagnostic(where, problem.message, "decorator"))
+        for where, message, code in resources.problems(state, document):
+            severity = types.DiagnosticSeverity.Error if code == "compile" else types.DiagnosticSeverity.Warning
+            found[document.uri].append(_diagnostic(where, message, code, severity))
+        for where, message, code in profile_marks.problems(state, document):
+            found[document.uri].append(_diagnostic(where, message, code, types.DiagnosticSeverity.Information))
+        for kernel in document.outline.kernels if document.path in state.entries else ():
+            for entry in state.shown(document, kernel):
+                for uri, diagnostic in _of_entry(state, document, kernel, entry):
+                    if diagnostic not in found[uri]:  # a file that fails to load fails every kernel alike
+                        found[uri].append(diagnostic)
+    return found
+
+
+def _of_entry(
+    state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns
+) -> Iterator[tuple[str, types.Diagnostic]]:
+    failures = [result for result in entry.results if result.status != "ok"]
+    warnings = {note for result in entry.results for note in result.notes if note.startswith("Warning: ")}
+    slower = [result for result in entry.results if result.is_slower]
+    if not (failures or warnings or slower) or state.staleness(document, kernel, entry):
+        return
+    for result in failures[:MOST_PER_KERNEL]:
+        message = f"{'Wrong result. ' if result.status == 'wrong' else ''}{_at(result)}{result.message}"
+        for uri, where in _places(state, document, kernel, entry, result):
+            yield uri, _diagnostic(where, message, result.status)
+    for result in slower[:MOST_PER_KERNEL]:
+        message = _at(result) + comparison.sentence(result)
+        warning = types.DiagnosticSeverity.Warning
+        yield document.uri, _diagnostic(document.name_range(kernel), text.one_line(message), "slower", warning)
+    for note in sorted(warnings):
+        message = note.removeprefix("Warning: ")
+        yield (
+            document.uri,
+            _diagnostic(document.name_range(kernel), message, "tolerance", types.DiagnosticSeverity.Warning),
+        )
+
+
+def _at(result: Result) -> str:
+    where = (f"at {text.parameters(result)}" * bool(result.params) + text.on(result.target)).strip()
+    return f"{where[0].upper()}{where[1:]}: " if where else ""
+
+
+def _places(
+    state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns, result: Result
+) -> Iterator[tuple[str, types.Range]]:
+    """The innermost line in the kernel's own file, and the innermost of all if that is elsewhere."""
+    own = [frame for frame in result.frames if Path(frame.path) == document.path]
+    line = state.current_line(own[-1], document, entry) if own else None
+    yield document.uri, document.line_range(line) if line else document.name_range(kernel)
+    if result.frames and (path := Path(result.frames[-1].path)) != document.path:
+        line = state.current_line(result.frames[-1], document, entry)
+        if line and path in state.documents:
+            yield state.documents[path].uri, state.documents[path].line_range(line)
+        elif line:
+            yield path.as_uri(), types.Range(types.Position(line - 1, 0), types.Position(line, 0))
+
+
+def _diagnostic(
+    where: types.Range,
+    message: str,
+    code: str,
+    severity: types.DiagnosticSeverity = types.DiagnosticSeverity.Error,
+) -> types.Diagnostic:
+    return types.Diagnostic(where, message, severity, code=code, source="rooflens")

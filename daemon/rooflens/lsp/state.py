@@ -1,0 +1,176 @@
+"""The latest results of each kernel, and whether they still describe the code in the editor."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from rooflens.analysis.changes import environment_change
+from rooflens.config.settings import Settings
+from rooflens.discovery.runnable import Runnable
+from rooflens.lsp.documents import Document
+from rooflens.model.compilation import CompileResponse
+from rooflens.model.profile import ProfiledKernel
+from rooflens.model.profile_responses import ProfileResponse
+from rooflens.model.trace import TraceResponse
+from rooflens.present.editor.profile_marks import function_name
+from rooflens.service.baselines.shared_files import SharedBaseline, SharedBaselines
+from rooflens.service.bench.freshness import KernelRuns, has_changed, saved_text
+from rooflens.service.options import JobOptions, Place
+from rooflens.store.runs import Run
+from rooflens.targets.target import LOCAL
+from rooflens.worker.protocol import Environment, Location
+
+
+@dataclass
+class ShownRuns(KernelRuns):
+    # Those of a run in this window. `choices` were given with the command itself.
+    options: JobOptions | None = None
+    choices: Settings | None = None
+    options_changed: bool = False
+
+
+@dataclass
+class ShownTrace:
+    answers: list[TraceResponse]  # one for each target
+    sources: dict[str, str]  # a decorated kernel's file, as it ran
+
+
+@dataclass
+class ShownProfile:
+    analysis: ProfileResponse
+    report: str  # its file's name
+    origin: tuple[Path, str] | None = None  # the decorated kernel that it is of
+    sources: dict[str, str] = field(default_factory=dict)  # as they ran; unknown for a command or an opened report
+
+    @cached_property
+    def by_function(self) -> dict[str, list[ProfiledKernel]]:
+        found: dict[str, list[ProfiledKernel]] = {}
+        for kernel in self.analysis.kernels:
+            found.setdefault(function_name(kernel.name), []).append(kernel)
+        return found
+
+
+class SessionState:
+    def __init__(self) -> None:
+        self.documents: dict[Path, Document] = {}
+        self.entries: dict[Path, dict[tuple[str, str], ShownRuns]] = {}  # by kernel and target
+        self.places: dict[Path, list[Place]] = {}  # where a click would run each file
+        self.environments: dict[Place, Environment] = {}
+        self.compilations: dict[Path, tuple[CompileResponse, str]] = {}  # each with its time
+        self.profiles: dict[tuple[Path, str] | None, ShownProfile] = {}  # by origin, the latest last
+        self.traced: ShownTrace | None = None  # the latest
+        self._teams: dict[Path, SharedBaselines] = {}
+
+    def buffers(self) -> dict[str, str]:
+        return {str(path): document.text for path, document in self.documents.items()}
+
+    def uri_of(self, path: Path) -> str:
+        return self.documents[path].uri if path in self.documents else path.as_uri()
+
+    def post_compilation(self, path: Path, compilation: CompileResponse) -> None:
+        self.compilations[path] = compilation, datetime.now(timezone.utc).isoformat()
+
+    def post_profile(self, profiled: ShownProfile) -> None:
+        self.profiles.pop(profiled.origin, None)
+        self.profiles[profiled.origin] = profiled
+
+    def entry(self, document: Document, kernel: Runnable) -> ShownRuns | None:
+        """The latest, on whichever target."""
+        return max(self.on_all_targets(document, kernel), key=_order, default=None)
+
+    def on_all_targets(self, document: Document, kernel: Runnable) -> list[ShownRuns]:
+        return [entry for key, entry in self.entries.get(document.path, {}).items() if key[0] == kernel.id]
+
+    def chosen_targets(self, document: Document) -> list[str]:
+        return [target.name for target, _ in self.places.get(document.path, ())] or [LOCAL]
+
+    def shown(self, document: Document, kernel: Runnable) -> list[ShownRuns]:
+        """Those of the targets that a click would run on, and the latest, with any that ran beside it."""
+        latest, chosen = self.entry(document, kernel), self.chosen_targets(document)
+        beside = (latest and latest.choices and latest.choices.target) or []
+        every = sorted(self.on_all_targets(document, kernel), key=lambda entry: entry.target)
+        return [entry for entry in every if entry is latest or entry.target in (*chosen, *beside)]
+
+    def shared(self, document: Document, kernel: Runnable) -> list[SharedBaseline]:
+        team = self._teams.get(document.path)
+        return [each for each in team.baselines if each.kernel == kernel.id] if team else []
+
+    def post(self, entry: ShownRuns) -> None:
+        first = entry.runs[0]
+        self.entries.setdefault(Path(first.point.path), {})[first.point.kernel, entry.target] = entry
+        if entry.options and first.result.environment and not first.record.startup_env:
+            self.environments[entry.options.place] = first.result.environment
+
+    def restore(self, path: Path, latest: list[Run], team: SharedBaselines) -> bool:
+        """Returns whether anything is new."""
+        changed, self._teams[path] = team != self._teams.get(path, SharedBaselines()), team
+        for key in dict.fromkeys((run.point.kernel, run.point.target) for run in latest):
+            stored = ShownRuns([run for run in latest if (run.point.kernel, run.point.target) == key])
+            shown = self.entries.get(path, {}).get(key)
+            if shown is None or (stored.results != shown.results and _order(stored) >= _order(shown)):
+                self.post(replace(shown, runs=stored.runs) if shown and _order(stored) == _order(shown) else stored)
+                changed = True
+        return changed
+
+    def concerns(self, path: Path) -> bool:
+        """Whether a change to this file could make a result stale."""
+        used = [each.sources for each, _ in self.compilations.values()] + [p.sources for p in self.profiles.values()]
+        if any(str(path) in sources for sources in used):
+            return True
+        entries = (entry for entries in self.entries.values() for entry in entries.values())
+        return path in self.entries or any(path in entry.sources or str(path) in entry.stamps for entry in entries)
+
+    def staleness(self, document: Document, kernel: Runnable, entry: ShownRuns) -> str | None:
+        """What has changed since the entry was measured, if anything."""
+        changed = self.edit_since(document, kernel, entry) or self._move_since(document, entry)
+        return changed and f"{changed} has changed"
+
+    def edit_since(self, document: Document, kernel: Runnable, entry: ShownRuns) -> str | None:
+        return entry.edit_since(document.text, lambda: document.fingerprints.of(kernel), self.current_text)
+
+    def differs(self, texts: dict[str, str]) -> bool:
+        return any(has_changed(Path(path), then, self.current_text(Path(path))) for path, then in texts.items())
+
+    def _move_since(self, document: Document, entry: ShownRuns) -> str | None:
+        if entry.options_changed:
+            return "the interpreter or device"
+        chosen = (place for place in self.places.get(document.path, ()) if place[0].name == entry.target)
+        place = entry.options.place if entry.options else next(chosen, None)
+        run, now = entry.runs[0], self.environments.get(place) if place else None
+        then = run.result.environment
+        return environment_change(then, now, run.record.startup_env) if then and now else None
+
+    def current_text(self, path: Path) -> str | None:
+        return self.documents[path].text if path in self.documents else saved_text(path)
+
+    def current_line(self, place: Location, document: Document, entry: ShownRuns) -> int | None:
+        """Where a line of the code that ran is now, after edits to comments and to other functions."""
+        path = Path(place.path)
+        then = entry.text if path == document.path else entry.sources.get(path)
+        now = self.current_text(path)
+        if then is None or now is None or place.line > then.count("\n") + 1:
+            return None
+        return place.line if then == now else follow_line(then, now, place.line)
+
+
+def _order(entry: ShownRuns) -> tuple[str, int]:
+    last = entry.results[-1]
+    return last.measured_at or "", last.run or 0
+
+
+@lru_cache(maxsize=64)
+def follow_line(then: str, now: str, line: int) -> int | None:
+    old, new = then.split("\n"), now.split("\n")
+    if old[:line] == new[:line]:
+        return line
+    shift = len(new) - len(old)
+    if line + shift > 0 and old[line - 1 :] == new[line + shift - 1 :]:
+        return line + shift
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if start < line <= end and tag in ("equal", "replace"):
+            return min(new_start + line - start, new_end)
+    return None

@@ -1,0 +1,177 @@
+"""A benchmark's result. These fields are the public JSON: add to them, never rename or remove."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from rooflens.model.response import SCHEMA
+from rooflens.worker.common.ratios import Change
+from rooflens.worker.protocol import CacheMode, DeviceInfo, Environment, Location, Mismatch, Resources, Scalar
+
+Status = Literal["ok", "wrong", "error", "timeout"]
+Bound = Literal["memory", "compute"]
+Basis = Literal["datasheet", "measured"]
+Method = Literal["paired", "stored"]
+BaselineKind = Literal["best", "accepted", "pinned", "shared", "git", "file"]
+
+
+@dataclass
+class Roof:
+    gbps: float | None = None
+    memory_level: Literal["cache", "main memory"] | None = None
+    tflops: float | None = None
+    tflops_source: Literal["measured", "declared", "datasheet"] | None = None
+    dtype: str | None = None
+    measured_at: str | None = None
+    basis: Basis = "measured"
+    card: str | None = None
+    unit: Literal["matrix", "vector"] | None = None
+    ridge: float | None = None  # FLOPs for each byte, at which the two roofs meet
+    pct: float | None = None
+    bound: Bound | None = None
+
+
+@dataclass
+class Conditions:
+    cache: CacheMode
+    clock: Literal["host", "events"]
+    calls_per_sample: int
+    warmup_calls: int
+    stopped: Literal["tight", "budget", "iters"]
+    stable: bool
+    restored_inputs: bool
+    busy: bool
+    floor_us: float | None = None
+    page_faults: float | None = None
+    system_pct: float | None = None
+
+
+@dataclass
+class Baseline:
+    kind: BaselineKind
+    median_us: float  # in its own run
+    label: str | None = None  # the git ref or the file
+    run: int | None = None
+    measured_at: str | None = None
+    commit: str | None = None
+    modified: bool | None = None
+    correct: bool | None = None
+    pct_roofline: float | None = None
+    is_current: bool = False  # the same source as the result's
+    roof_basis: Basis = "measured"
+
+
+@dataclass
+class Comparison:
+    verdict: Change
+    ratio: float
+    method: Method
+    low: float | None
+    high: float | None
+    threshold_pct: float
+    median_us: float | None = None
+    baseline_median_us: float | None = None
+    rounds: int | None = None
+    changes: list[str] = field(default_factory=list)
+    changed_files: list[str] = field(default_factory=list)
+    message: str | None = None
+    promoted: bool = False  # the result has become the baseline
+
+
+@dataclass
+class Result:
+    name: str
+    function: str
+    path: str
+    line: int
+    params: dict[str, Scalar]
+    status: Status
+    correct: bool | None = None
+    message: str | None = None
+    median_us: float | None = None
+    mean_us: float | None = None
+    min_us: float | None = None
+    spread_pct: float | None = None
+    host_us: float | None = None
+    launch_bound: bool | None = None
+    first_call_us: float | None = None
+    reference: Literal["torch", "ref"] | None = None
+    ref_median_us: float | None = None
+    speedup_vs_ref: float | None = None
+    flops: int | None = None
+    flops_source: Literal["declared", "counted"] | None = None
+    matmul_flops: int | None = None
+    bytes: int | None = None
+    bytes_source: Literal["declared", "counted"] | None = None
+    gbps: float | None = None
+    tflops: float | None = None
+    intensity: float | None = None
+    pct_roofline: float | None = None
+    bound: Bound | None = None
+    roof: Roof | None = None
+    pct_datasheet: float | None = None
+    pct_measured: float | None = None
+    roofs: list[Roof] = field(default_factory=list)
+    resources: list[Resources] = field(default_factory=list)
+    ops: int | None = None
+    allocated_bytes: int | None = None
+    advice: str | None = None
+    comparison: Comparison | None = None
+    baseline: Baseline | None = None
+    trend_us: list[float] = field(default_factory=list)
+    mismatch: Mismatch | None = None
+    input_sets: int | None = None
+    frames: list[Location] = field(default_factory=list)
+    traceback: str | None = None
+    notes: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
+    device: DeviceInfo | None = None
+    conditions: Conditions | None = None
+    samples_us: list[float] | None = None
+    ref_samples_us: list[float] | None = None
+    signature: str | None = None
+    environment: Environment | None = None
+    run: int | None = None
+    measured_at: str | None = None
+    commit: str | None = None
+    modified: bool | None = None  # its source differs from that commit's
+    target: str = "local"
+
+    @property
+    def is_slower(self) -> bool:
+        return self.comparison is not None and self.comparison.verdict == "slower"
+
+    def as_baseline(self, kind: BaselineKind, *, label: str | None = None, is_current: bool = False) -> Baseline:
+        assert self.median_us
+        origin = (self.run, self.measured_at, self.commit, self.modified)
+        basis = self.roof.basis if self.roof else "measured"
+        return Baseline(kind, self.median_us, label, *origin, self.correct, self.pct_roofline, is_current, basis)
+
+
+@dataclass
+class SkippedKernel:
+    """A decorated function that importing its file did not define."""
+
+    name: str
+    path: str
+    line: int
+    message: str
+
+
+@dataclass
+class BenchReport:
+    results: list[Result] = field(default_factory=list)
+    skipped: list[SkippedKernel] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    cancelled: bool = False
+    error: str | None = None
+
+    @property
+    def exit_status(self) -> int:
+        if self.error or self.cancelled:
+            return 2
+        return int(any(result.status != "ok" or result.is_slower for result in self.results))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, **asdict(self)}

@@ -1,0 +1,1 @@
+"""Markdown for hovers, and text for lenses and diagnostics."""

@@ -1,0 +1,173 @@
+"""A kernel's results in full, as Markdown that also reads as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rooflens.analysis import units
+from rooflens.analysis.advice import advise
+from rooflens.model.results import Baseline, Result
+from rooflens.present import columns, comparison, resources, text
+from rooflens.present.headline import headline
+from rooflens.present.text import markdown
+from rooflens.service.baselines.shared_files import SharedBaseline
+
+MOST_ROWS = 60
+MOST_KERNELS = 4
+TRACEBACK_LINES = 14
+
+
+def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Result] = ()) -> str:
+    """`stale` says what has changed since these were measured. `elsewhere` are the same code's on other targets."""
+    first = results[0]
+    blocks = [f"**{markdown(first.name).strip()}** · {markdown(headline(results, brief=True))}"]
+    blocks[0] += markdown(f" · on {first.target}") if elsewhere or text.on(first.target) else ""
+    if stale:
+        blocks.append(f"**Stale:** {markdown(stale)} since this was measured. Benchmark it again.")
+    blocks += [_by_target([*results, *elsewhere])] if elsewhere else []
+    blocks += _single(first) if len(results) == 1 else _sweep(results)
+    notes = dict.fromkeys(note for result in results for note in result.notes)
+    blocks += ["  \n".join(f"Note: {markdown(note)}" for note in notes)] if notes else []
+    measured = next((result for result in results if result.device), None)
+    if measured and measured.device:
+        device = measured.device
+        cache = f", {measured.conditions.cache} cache" if measured.conditions else ""
+        blocks.append(markdown(f"On {text.device_name(device)}{text.on(first.target)}, torch {device.torch}{cache}."))
+        if len(results) == 1 and first.baseline and _is_own_baseline(first):
+            blocks[-1] += f" This run is the baseline ({comparison.kind(first.baseline)})."
+    # Of a sweep: the point that is wrong, or else the one that takes longest.
+    telling = max(results, key=lambda result: (result.status == "wrong", result.median_us or 0))
+    if advice := telling.advice or advise(telling):
+        at = f" at {markdown(text.parameters(telling))}" if len(results) > 1 and telling.params else ""
+        blocks.append(f"**Advice{at}:** {markdown(advice)}")
+    return "\n\n".join(blocks)
+
+
+def _by_target(results: Sequence[Result]) -> str:
+    points = list(dict.fromkeys(map(columns.name, results)))
+    rows = [["target", "point", *columns.HEADINGS]]
+    for result in sorted(results, key=lambda each: (points.index(columns.name(each)), each.target))[:MOST_ROWS]:
+        rows.append([result.target, text.parameters(result), *columns.cells(result)])
+    return text.aligned(rows)
+
+
+def _single(result: Result) -> list[str]:
+    blocks = [markdown(result.message)] if result.message else []
+    if result.traceback:
+        blocks.append(text.fenced("\n".join(result.traceback.strip().split("\n")[-TRACEBACK_LINES:])))
+    if result.baseline and result.median_us and not _is_own_baseline(result):
+        blocks.append(_side_by_side(result, result.baseline))
+    if result.comparison:
+        blocks.append(markdown(comparison.sentence(result)))
+    rows = [*_roofline_rows(result), *_time_rows(result)]
+    if len(result.trend_us) > 1:
+        rows.insert(0, ("History", comparison.trend(result.trend_us)))
+    if result.inputs:
+        checked = f"; checked on {result.input_sets} set{'s' * (result.input_sets != 1)}" if result.input_sets else ""
+        rows.append(("Inputs", ", ".join(result.inputs) + checked))
+    return blocks + (["\n".join(f"- **{name}:** {markdown(value)}" for name, value in rows)] if rows else [])
+
+
+def _is_own_baseline(result: Result) -> bool:
+    return result.baseline is not None and result.run is not None and result.baseline.run == result.run
+
+
+def _side_by_side(result: Result, baseline: Baseline) -> str:
+    found, relation = result.comparison, comparison.kind(baseline) + ", same code" * baseline.is_current
+    reference_pct = result.pct_roofline and result.speedup_vs_ref and result.pct_roofline / result.speedup_vs_ref
+    times: dict[str, list[float | None]] = {"median": [result.median_us, baseline.median_us, result.ref_median_us]}
+    if found and found.method == "paired":
+        times["in turns"] = [found.median_us, found.baseline_median_us, None]
+    same_roof = result.roof is None or result.roof.basis == baseline.roof_basis
+    percents = (result.pct_roofline, baseline.pct_roofline if same_roof else None, reference_pct)
+    rows = [
+        ["", "current", f"baseline ({relation})", "PyTorch" if result.reference == "torch" else "reference"],
+        *([name, *(units.duration(us) if us else "" for us in row)] for name, row in times.items()),
+        ["roofline", *(units.percent(pct) if pct else "" for pct in percents)],
+        ["measured", comparison.when(result.measured_at), comparison.when(baseline.measured_at), ""],
+        ["commit", *(comparison.commit(side.commit, side.modified) for side in (result, baseline)), ""],
+    ]
+    return text.aligned([row if result.ref_median_us else row[:3] for row in rows if any(row[1:])])
+
+
+def shared_hover(baselines: Sequence[SharedBaseline]) -> str:
+    """For a kernel that has not run here."""
+    rows = [["point", "median", "on", "measured", "commit"]]
+    for each in baselines[:MOST_ROWS]:
+        point = text.assignments(each.params) or each.kernel
+        origin = comparison.when(each.measured_at), comparison.commit(each.commit, each.modified)
+        rows.append([point, units.duration(each.median_us), each.hardware, *origin])
+    return f"**The team's baseline.** Benchmark this kernel to compare with it.\n\n{text.aligned(rows)}"
+
+
+def _time_rows(result: Result) -> Iterator[tuple[str, str]]:
+    conditions = result.conditions
+    if conditions is None or result.mean_us is None or result.min_us is None:
+        return
+    others = f"mean {units.duration(result.mean_us)}, minimum {units.duration(result.min_us)}"
+    first = f"; first call {units.duration(result.first_call_us)}, not counted" if result.first_call_us else ""
+    yield "Median", f"{text.latency(result)} ({others}){first}"
+    if result.host_us is not None:
+        limit = ", so back-to-back calls are launch-bound" if result.launch_bound else ""
+        yield "Host launch", units.duration(result.host_us) + limit
+    if result.ref_median_us is not None and (not result.baseline or _is_own_baseline(result)):
+        yield "Reference", f"{units.duration(result.ref_median_us)}, timed in turns with the kernel"
+    count = f"{len(result.samples_us or ()):,}"
+    count += f", each of {conditions.calls_per_sample:,} calls," if conditions.calls_per_sample > 1 else ""
+    clock = "device events" if conditions.clock == "events" else "the host's clock"
+    restored = ", inputs restored untimed" if conditions.restored_inputs else ""
+    yield "Samples", f"{count} by {clock}, after {conditions.warmup_calls:,} warm-up calls{restored}"
+
+
+def _roofline_rows(result: Result) -> Iterator[tuple[str, str]]:
+    roofs = result.roofs or ([replace(result.roof, pct=result.pct_roofline)] if result.roof else [])
+    if result.pct_roofline is not None:
+        intensity = f" at {units.figure(result.intensity)} FLOP/byte" if result.intensity else ""
+        yield "Roofline", f"{text.standing(roofs)}; {result.bound}-bound{intensity}"
+    if result.gbps is not None and result.bytes:
+        rate = f"{units.figure(result.gbps)} GB/s for {units.size(result.bytes)} ({result.bytes_source})"
+        yield "Memory", rate + "".join(_roof(r.gbps, "GB/s", r.basis, r.memory_level) for r in roofs)
+    if result.tflops is not None and result.flops:
+        rate = f"{units.figure(result.tflops)} TFLOP/s for {units.operations(result.flops)} ({result.flops_source})"
+        limits = dict.fromkeys(_roof(r.tflops, "TFLOP/s", r.tflops_source, r.dtype) for r in roofs)
+        yield "Compute", rate + "".join(limits)
+    for kernel in result.resources[:MOST_KERNELS]:
+        yield "Compiled", f"{kernel.name}: {resources.headline([kernel])}"
+
+
+def _roof(rate: float | None, unit: str, *kind: str | None) -> str:
+    return f"; {' '.join(filter(None, kind))} roof {units.figure(rate)} {unit}" if rate else ""
+
+
+def _sweep(results: Sequence[Result]) -> list[str]:
+    one_name = len({result.name for result in results}) == 1
+    names = [(one_name and text.parameters(result)) or columns.name(result) for result in results]
+    rows = [["point", *columns.HEADINGS]]
+    rows += [[name, *columns.cells(result)] for name, result in zip(names, results[:MOST_ROWS])]
+    if any(result.comparison for result in results):
+        rows[0][2:4] = "baseline", "change"  # in place of the rates, or a hover is too narrow
+        for row, result in zip(rows[1:], results):
+            before = units.duration(result.baseline.median_us) if result.baseline else text.UNKNOWN
+            row[2:4] = before, columns.change(result)
+    blocks = [text.aligned(rows)]
+    if bases := dict.fromkeys(text.roof_name(r.roof) for r in results if r.roof and r.pct_roofline):
+        beside = [r.pct_measured for r in results if r.pct_datasheet and r.pct_measured]
+        span = " to ".join(dict.fromkeys(map(units.percent, (min(beside), max(beside))))) if beside else ""
+        others = f" Those points reach {span} of the measured roof." if span else ""
+        blocks.append(markdown(f"The roofline is {' or, for data in the cache, '.join(sorted(bases)[::-1])}.{others}"))
+    origins = list(dict.fromkeys(comparison.origin(result.baseline) for result in results if result.baseline))
+    blocks += [markdown(f"Baseline: {'; '.join(origins[:3])}.")] if origins else []
+    slower = [(name, result) for name, result in zip(names, results) if result.is_slower]
+    remarked = [(name, r) for name, r in zip(names, results) if r.comparison and r.comparison.message]
+    blocks += [markdown(f"At {name}: {comparison.sentence(result)}") for name, result in slower[:5] or remarked[:1]]
+    name, result = slower[0] if slower else (names[-1], results[-1])
+    if len(result.trend_us) > 1:
+        blocks.append(markdown(f"History at {name}: {comparison.trend(result.trend_us)}"))
+    if len(results) > MOST_ROWS:
+        blocks.append(f"And {len(results) - MOST_ROWS} more points: `rooflens bench --csv` lists them all.")
+    by_message: dict[str, str] = {}
+    for name, result in zip(names, results):
+        if result.message:
+            by_message.setdefault(result.message, f"At {name}: " if result.status != "ok" else "")
+    return blocks + [markdown(where + message) for message, where in list(by_message.items())[:5]]

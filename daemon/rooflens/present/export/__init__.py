@@ -1,0 +1,1 @@
+"""A bench report as JSON, CSV or Markdown."""

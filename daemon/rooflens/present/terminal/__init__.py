@@ -1,0 +1,1 @@
+"""Each command's response as plain text, for a terminal or an editor's buffer."""

@@ -1,0 +1,81 @@
+"""A report for a terminal."""
+
+from __future__ import annotations
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rooflens.model.results import BenchReport, Result
+from rooflens.present import columns, comparison, resources, text
+
+
+def print_report(report: BenchReport, console: Console) -> None:
+    if report.results:
+        table = _table(report.results)
+        # A figure cut short would be a wrong one, so a narrow terminal wraps the lines instead.
+        needed = console.measure(table, options=console.options.update(max_width=10_000)).maximum
+        table.width = needed
+        console.print(table, crop=False, width=max(needed, console.width))
+    for line in dict.fromkeys(_conditions(result) for result in report.results if result.conditions):
+        console.print(Text(line, "dim"), soft_wrap=True)
+    remarks: dict[tuple[str, str], list[str]] = {}
+    for result in report.results:
+        if result.message:
+            place = f" ({text.relative(result.frames[-1].path)}:{result.frames[-1].line})" if result.frames else ""
+            remarks.setdefault((result.message + place, _colour(result)), []).append(columns.title(result))
+        if result.comparison and result.baseline and result.comparison.verdict != "same":
+            remark = f"{comparison.sentence(result)} Baseline: {comparison.origin(result.baseline)}."
+            remarks.setdefault((remark, _change_colour(result)), []).append(columns.title(result))
+        for note in result.notes:
+            remarks.setdefault((note, "yellow"), []).append(columns.title(result))
+        for _, problem in filter(None, map(resources.problem, result.resources)):
+            remarks.setdefault((problem, "yellow"), []).append(columns.title(result))
+    for skipped in report.skipped:
+        remarks.setdefault((f"Skipped. {skipped.message}", "yellow"), []).append(skipped.name)
+    heading = None
+    for (remark, colour), names in remarks.items():
+        if names != heading:
+            heading = names
+            shown = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+            console.print(Text(f"\n{text.one_line(shown)}", colour))
+        console.print(Text(f"  {text.one_line(remark)}"), soft_wrap=True)
+    if any(r.is_slower and r.baseline and not r.baseline.label for r in report.results):
+        console.print(Text("\nIf a slowdown is meant: rooflens baseline accept FILE::NAME", "dim"), soft_wrap=True)
+
+
+def _table(results: list[Result]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.add_column("kernel", max_width=48, overflow="fold")
+    elsewhere = any(text.on(result.target) for result in results)
+    if elsewhere:
+        table.add_column("target", no_wrap=True)
+    for heading in columns.HEADINGS:
+        table.add_column(heading, justify="left" if heading == "verdict" else "right", no_wrap=True)
+    compared = any(result.comparison for result in results)
+    if compared:
+        table.add_column("vs baseline", no_wrap=True)
+    for result in results:
+        *figures, verdict = columns.cells(result)
+        change = [Text(columns.change(result), _change_colour(result))] if compared else []
+        names = [columns.name(result), *[text.one_line(result.target)] * elsewhere]
+        table.add_row(*map(Text, names), *map(Text, figures), Text(verdict, _colour(result)), *change)
+    return table
+
+
+def _conditions(result: Result) -> str:
+    assert result.device and result.conditions
+    device = text.device_name(result.device) + text.on(result.target)
+    device += f", torch {result.device.torch}, {result.conditions.cache} cache"
+    roof = f" The roofline is {text.roof_name(result.roof)}." if result.roof and result.pct_roofline else ""
+    return text.one_line(f"{device}.{roof} ± is half the interquartile range.")
+
+
+def _colour(result: Result) -> str:
+    return "red" if result.status != "ok" else "green" if result.correct else "yellow"
+
+
+def _change_colour(result: Result) -> str:
+    verdict = result.comparison.verdict if result.comparison else ""
+    return {"slower": "red", "faster": "green", "inconclusive": "yellow"}.get(verdict, "")

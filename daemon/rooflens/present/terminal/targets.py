@@ -1,0 +1,43 @@
+"""Targets, their checks, and several targets' answers as plain text."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from rooflens.model.response import MultiTargetResponse, Response
+from rooflens.model.targets import CheckResponse, TargetsResponse
+from rooflens.present import text
+
+_MARKS = {True: "ok", False: "FAILED", None: "not tried"}
+
+
+def listing(answer: TargetsResponse) -> str:
+    if answer.added:
+        added = f"Added {answer.added} to {answer.file}. Try it: rooflens targets check {shlex.quote(answer.added)}"
+        return text.paragraphs([text.one_line(added)])
+    rows = [["name", "host", "launcher", "python", "setup"]]
+    for each in answer.targets:
+        host = (each.host or "this machine") + (f":{each.port}" if each.port else "")
+        cells = [host, shlex.join(each.launcher), each.python or "", each.setup or ""]
+        rows.append([each.name, *(["(see below)", "", "", ""] if each.error else cells)])
+    remarks = [each.error for each in answer.targets if each.error]
+    remarks.append(f"Targets are defined in {answer.file}.")
+    if answer.ssh_hosts:
+        remarks.append(f"Your ssh config also has {', '.join(answer.ssh_hosts[:12])}: rooflens targets add NAME")
+    return text.paragraphs([text.columns(rows, left=5), text.lines(remarks)])
+
+
+def check(answer: CheckResponse) -> str:
+    # What failed is said once, as the error.
+    rows = [[step.name, _MARKS[step.ok], (step.ok and step.detail) or ""] for step in answer.steps]
+    return text.paragraphs([text.columns([["step", "result", "found"], *rows], left=3)])
+
+
+def side_by_side(answer: Response, show: Callable[[Any], str]) -> str:
+    """Nothing for an answer that failed, unless it is a check, which shows how far it came."""
+    if isinstance(answer, MultiTargetResponse):
+        pages = [(each.target, side_by_side(each, show)) for each in answer.targets]
+        return "\n".join(f"== {text.one_line(name or '')} ==\n\n{page}" for name, page in pages if page)
+    return show(answer) if not answer.error or (isinstance(answer, CheckResponse) and answer.steps) else ""

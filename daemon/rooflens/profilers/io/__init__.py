@@ -1,0 +1,1 @@
+"""Reads JSON, CSV and SQLite reports within limits, whichever profiler wrote them."""

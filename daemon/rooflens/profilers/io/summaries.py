@@ -1,0 +1,64 @@
+"""Reads a CSV table with one row for each name, and holds its columns to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from rooflens.errors import CannotRun
+from rooflens.profilers.io import numerals
+from rooflens.profilers.io.sheet import Row, Sheet
+
+
+class Summary(NamedTuple):
+    row: Row
+    name: str
+    calls: int
+    total_ns: int | None
+
+
+def nanoseconds(sheet: Sheet, row: Row, column: int | None) -> int | None:
+    """In the unit that the header gives. Versions that give none count nanoseconds."""
+    unit = sheet.unit(column) or "ns"
+    if unit == "ns":
+        return sheet.whole(row, column)
+    base, factor = numerals.in_base_unit(unit)
+    if base != "ns":
+        raise sheet.fault(f"the header gives times in {unit!r}, which is not a known unit")
+    value = sheet.number(row, column, is_whole=factor == 1)
+    if value is None or value < 0:
+        return None
+    if numerals.step(value) * factor > 1:
+        sheet.note(f"Times are rounded in the file, which gives them in {unit}.")
+    return round(value * factor)
+
+
+def summaries(sheet: Sheet, name: int | None, count: int | None, total: int | None) -> Iterator[Summary]:
+    """The shares show rows that were lost at a line's end, and a row of totals that a spreadsheet added."""
+    share_column = sheet.column("percentage", "time")
+    shares, slack, has_shares = Decimal(0), Decimal("0.01"), share_column is not None
+    for row in sheet.rows():
+        found = Summary(row, sheet.name(row, name), sheet.count(row, count), nanoseconds(sheet, row, total))
+        if found.name.lower() in ("total", "totals", "sum") and shares + slack >= 100 and not _is_small(sheet, row):
+            raise sheet.fault("this is a row of totals, which would count everything twice", "Delete the row.")
+        yield found
+        if (share := _share(sheet, row)) is None:
+            has_shares = False
+        else:
+            shares, slack = shares + share, slack + min(numerals.step(share), Decimal("0.1")) / 2
+    if has_shares and 0 < shares < 100 - slack:
+        sheet.refuse_if_cut(True)
+        sheet.note(f"The rows' percentages add up to {shares:.1f}, so the file is cut short or was filtered.")
+
+
+def _share(sheet: Sheet, row: Row) -> Decimal | None:
+    try:
+        return sheet.number(row, sheet.column("percentage", "time"))
+    except CannotRun:  # no figure depends on it
+        return None
+
+
+def _is_small(sheet: Sheet, row: Row) -> bool:
+    share = _share(sheet, row)
+    return share is not None and share < 50

@@ -1,0 +1,106 @@
+"""Splits a trace into the calls that an annotation marks, each a tree from ops down to kernels."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+
+from rooflens.model.profile import Call, Node
+from rooflens.profilers.kineto.events import NONE, Events, known
+from rooflens.profilers.kineto.links import NO_ROW, Links, link_api_calls
+
+DEEPEST = 200  # whoever takes a tree walks it recursively
+_ROUNDING_NS = 1000  # older traces have whole microseconds, so a child can seem to outlast its parent
+_LAUNCHES_KERNELS = re.compile(r"(?:cu|hip)(?!\w*Host)\w*Launch")
+
+
+class UnusableWindow(Exception):
+    """The message continues a sentence that starts with the trace's name."""
+
+
+class Windows:
+    """The host-side ranges with a name, or else those whose name starts with it. Of nested ones the outer counts."""
+
+    def __init__(self, events: Events, name: str) -> None:
+        spans = events.spans
+        names = {number for text, number in events.names.items() if text.startswith(name)}
+        rows = [row for row, number in enumerate(spans.name) if number in names]
+        rows = [row for row in rows if not spans.is_op[row]] or rows  # traces from 2021 file annotations under ops
+        self.rows = {row for row in rows if events.name(spans, row) == name} or set(rows)
+        if not self.rows:
+            raise UnusableWindow(f"has no range named {name!r}. Wrap the calls in torch.profiler.record_function")
+        if any(spans.end(row) == NONE for row in self.rows):
+            raise UnusableWindow(f"has a range {name!r} with no valid start or duration. Record it again")
+        self.starts: list[int] = []
+        self.ends: list[int] = []
+        for row in sorted(self.rows, key=lambda row: (spans.start[row], -spans.duration[row])):
+            if not self.ends or spans.end(row) > self.ends[-1]:
+                self.starts.append(spans.start[row])
+                self.ends.append(spans.end(row))
+
+    def at(self, time: int) -> int | None:
+        index = bisect_right(self.starts, time) - 1
+        return index if index >= 0 and time < self.ends[index] else None
+
+    def overlap(self) -> bool:
+        return any(start + _ROUNDING_NS < end for start, end in zip(self.starts[1:], self.ends))
+
+
+def split_into_calls(events: Events, links: Links, windows: Windows) -> list[Call]:
+    spans, device = events.spans, events.device
+    calls = [Call(end - start) for start, end in zip(windows.starts, windows.ends)]
+    nodes: dict[tuple[int, int], Node] = {}
+    placed: list[tuple[int, list[Node], Node]] = []
+
+    threads: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for op, start in enumerate(spans.start):
+        if spans.is_op[op] and op not in windows.rows and (call := windows.at(start)) is not None:
+            threads[call, spans.thread[op]].append(op)
+    for (call, _), ops in threads.items():
+        running: list[int] = []
+        for op in sorted(ops, key=lambda op: (spans.start[op], -spans.duration[op])):
+            while running and not _encloses(events, running[-1], op):
+                running.pop()
+            if len(running) >= DEEPEST:
+                raise UnusableWindow(f"nests ops more than {DEEPEST} deep. Measure a smaller part of the program")
+            node = Node(events.name(spans, op), "op", known(spans.duration[op]), *events.inputs(spans.inputs[op]))
+            nodes[call, op] = node
+            placed.append((spans.start[op], nodes[call, running[-1]].children if running else calls[call].tree, node))
+            running.append(op)
+
+    for row in sorted(range(len(device)), key=device.start.__getitem__):  # a graph's kernels have one launch time
+        if (call := windows.at(links.launched_at[row])) is not None:
+            parent = nodes.get((call, links.op[row]))
+            node = Node(events.name(device, row), device.kind(row), known(device.duration[row]))
+            placed.append((links.launched_at[row], parent.children if parent else calls[call].tree, node))
+
+    for _, siblings, node in sorted(placed, key=lambda entry: entry[0]):
+        siblings.append(node)
+    for time in unanswered_launches(events, links):
+        if (call := windows.at(time)) is not None:
+            calls[call].missing += 1
+    return calls
+
+
+def unanswered_launches(events: Events, links: Links) -> list[int]:
+    """When each kernel launch was made for which the trace has no device event."""
+    api = events.api
+    names = {n for n in set(api.name) if _LAUNCHES_KERNELS.match(events.names.keys_by_number[n])}
+    answered = bytearray(len(api))
+    for call in links.api_call:
+        if call != NO_ROW:
+            answered[call] = True
+    unanswered = {}
+    for row, name in enumerate(api.name):
+        if name in names and not answered[row]:
+            correlation = api.correlation[row]
+            unanswered[-1 - row if correlation == NONE else correlation] = row  # once for runtime and driver
+    for correlation in events.device.correlation:
+        unanswered.pop(correlation, None)
+    return list(link_api_calls(events, list(unanswered.values())).launched_at) if unanswered else []
+
+
+def _encloses(events: Events, outer: int, inner: int) -> bool:
+    end = events.spans.end(outer)
+    return events.spans.start[inner] < end and events.spans.end(inner) <= end + _ROUNDING_NS

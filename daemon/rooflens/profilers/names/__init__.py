@@ -1,0 +1,1 @@
+"""Parses kernels' names, matches them across profilers, and tells their libraries."""

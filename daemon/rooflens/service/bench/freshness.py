@@ -1,0 +1,89 @@
+"""Whether a kernel's runs still describe its code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from rooflens.discovery.fingerprint import Fingerprints
+from rooflens.discovery.outline import outline
+from rooflens.discovery.runnable import Outline, Runnable
+from rooflens.errors import CannotRun
+from rooflens.model.results import Result
+from rooflens.service.source_files import read_source
+from rooflens.store.runs import Run
+from rooflens.worker.common.source_text import stamp
+
+CurrentText = Callable[[Path], str | None]
+
+
+@dataclass
+class KernelRuns:
+    """One kernel's runs on one target: a point each."""
+
+    runs: list[Run]
+
+    @property
+    def target(self) -> str:
+        return self.runs[0].point.target
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return [run.result for run in self.runs]
+
+    @cached_property
+    def text(self) -> str:
+        """Of the kernel's file, as it ran."""
+        return self.runs[0].snapshot.texts[self.runs[0].point.path]
+
+    @cached_property
+    def sources(self) -> dict[Path, str]:
+        """The other files that it used. The first run's text stands, so a change in mid-sweep is stale."""
+        own = self.runs[0].point.path
+        return {Path(p): text for run in reversed(self.runs) for p, text in run.snapshot.texts.items() if p != own}
+
+    @cached_property
+    def stamps(self) -> dict[str, str]:
+        return {path: then for run in reversed(self.runs) for path, then in run.snapshot.stamps.items()}
+
+    @cached_property
+    def kernel(self) -> Runnable | None:
+        """Where it was in `text`."""
+        return parsed(self.text)[0].kernel(self.runs[0].point.kernel)
+
+    @cached_property
+    def fingerprint(self) -> bytes | None:
+        return parsed(self.text)[1].of(self.kernel) if self.kernel else None
+
+    def edit_since(self, text: str, fingerprint: Callable[[], bytes], current_text: CurrentText) -> str | None:
+        """What has changed, given the text of the kernel's file and the kernel's fingerprint as they are now."""
+        if text != self.text and fingerprint() != self.fingerprint:
+            return "the code"
+        for path, then in self.sources.items():
+            if has_changed(path, then, current_text(path)):
+                return path.name
+        return next((Path(name).name for name, then in self.stamps.items() if stamp(name) != then), None)
+
+
+def has_changed(path: Path, then: str, now: str | None) -> bool:
+    return now != then and (now is None or path.suffix != ".py" or _whole(now) != _whole(then))
+
+
+def saved_text(path: Path) -> str | None:
+    try:
+        return read_source(path)
+    except CannotRun:
+        return None
+
+
+@lru_cache(maxsize=4)
+def parsed(text: str) -> tuple[Outline, Fingerprints]:
+    found = outline(text)
+    return found, Fingerprints(text, found.tree, tuple(found.kernels))
+
+
+@lru_cache(maxsize=64)
+def _whole(text: str) -> bytes:
+    return Fingerprints(text).whole

@@ -1,0 +1,1 @@
+"""`rooflens hardware`, and the roofs that results are placed under."""

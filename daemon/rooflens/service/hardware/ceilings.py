@@ -1,0 +1,112 @@
+"""One device's measured ceilings: from the store, and measured again whenever they may be too low."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import datetime, timedelta, timezone
+
+from rooflens.store import ceilings as store
+from rooflens.store.ceilings import Probe, ProbeValue
+from rooflens.store.database import StoreUnavailable
+from rooflens.worker.protocol import BandwidthPoint, Ceilings, CeilingsJob, DeviceInfo
+
+EAGER_ROUNDS = 3  # after these, a doubt has to wait, or a wrong count would slow every click
+# Noise from outside this machine cannot be seen, so even a ceiling that nothing has beaten is taken again.
+REVISITS = tuple(timedelta(minutes=minutes) for minutes in (1, 10, 60, 24 * 60, 7 * 24 * 60))
+
+Measure = Callable[[CeilingsJob], Awaitable[Ceilings]]
+ProbeName = int | str  # a working set in bytes, or a matmul's dtype
+
+
+class CeilingCache:
+    def __init__(self, device: DeviceInfo, env: dict[str, str]) -> None:
+        self.notes: list[str] = []
+        self._device = device
+        self._env = env
+        self._key = store.device_key(device, env)
+        self._probes: dict[str, Probe] = {}
+        self._unsaved: dict[str, Probe] = {}  # which the store would not take
+
+    async def load(self) -> None:
+        self.notes = []
+        with self._noting_store():
+            self._probes = {**await asyncio.to_thread(store.load, self._key), **self._unsaved}
+
+    async def forget(self) -> None:
+        self._probes, self._unsaved = {}, {}
+        with self._noting_store():
+            await asyncio.to_thread(store.forget, self._key)
+
+    def probe(self, name: ProbeName) -> Probe | None:
+        return self._probes.get(_row(name))
+
+    def any_busy(self, names: Sequence[ProbeName]) -> bool:
+        return any(probe and not probe.quiet for probe in map(self.probe, names))
+
+    def is_due(self, name: ProbeName, *, quiet: bool, beaten: bool = False) -> bool:
+        probe = self.probe(name)
+        if probe is None:
+            return True
+        age = _now() - datetime.fromisoformat(probe.measured_at)
+        if beaten or (quiet and not probe.quiet):
+            pause = timedelta(seconds=15 * 2 ** min(probe.rounds - EAGER_ROUNDS, 6))
+            if probe.rounds < EAGER_ROUNDS or (quiet and age > pause):
+                return True
+        return quiet and age > REVISITS[min(probe.rounds, len(REVISITS)) - 1]
+
+    async def take(self, names: Sequence[ProbeName], measure: Measure) -> Ceilings:
+        """Returns this round's own figures."""
+        sizes, dtypes = [n for n in names if isinstance(n, int)], [n for n in names if isinstance(n, str)]
+        found = await measure(CeilingsJob(self._device.id, self._device.threads, sizes, dtypes, self._env))
+        values: dict[str, ProbeValue] = {_row(size): [point] for size, point in zip(sizes, found.bandwidths)}
+        values.update(found.matmul_tflops)
+        fresh = {row: _merged(self._probes.get(row), value, not found.busy) for row, value in values.items()}
+        self._probes.update(fresh)
+        self._unsaved.update(fresh)
+        with self._noting_store():
+            await asyncio.to_thread(store.save, self._key, self._unsaved)
+            self._unsaved = {}
+        return found
+
+    def best(self, working_set: int | None) -> Ceilings:
+        """The bandwidth at this size and at all larger ones, and every matmul rate."""
+        own = self.probe(working_set) if working_set else None
+        points = list(own.value) if own and isinstance(own.value, list) else []
+        values = {row: probe.value for row, probe in self._probes.items()}
+        others = [point for value in values.values() if isinstance(value, list) for point in value]
+        points += [point for point in others if points and point.bytes >= points[0].bytes and point is not points[0]]
+        return Ceilings(points, {row: value for row, value in values.items() if not isinstance(value, list)})
+
+    @contextlib.contextmanager
+    def _noting_store(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreUnavailable as error:
+            self.notes = [f"Ceilings are not kept between runs: {error}"]
+
+
+def _row(name: ProbeName) -> str:
+    return f"bandwidth {name}" if isinstance(name, int) else name
+
+
+def _now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+def _merged(old: Probe | None, value: ProbeValue, quiet: bool) -> Probe:
+    """Noise only ever lowers a ceiling, so the best of all rounds stands."""
+    if old and isinstance(old.value, float) and not isinstance(value, list):
+        value = max(old.value, value or 0.0)
+    elif old and isinstance(old.value, list) and isinstance(value, list) and old.value[0].bytes == value[0].bytes:
+        value = [_better(old.value[0], value[0])]
+    now = _now().isoformat(timespec="seconds")
+    return Probe(value, old.rounds + 1, quiet or old.quiet, now) if old else Probe(value, 1, quiet, now)
+
+
+def _better(one: BandwidthPoint, other: BandwidthPoint) -> BandwidthPoint:
+    ops = {op: max(gbps, one.ops.get(op, 0.0)) for op, gbps in other.ops.items()}
+    return BandwidthPoint(
+        one.bytes, max(one.stream_gbps, other.stream_gbps), max(one.update_gbps, other.update_gbps), ops
+    )

@@ -1,0 +1,122 @@
+"""`rooflens hardware`: the devices, their peaks and attributes, and the table of cards."""
+
+from __future__ import annotations
+
+from rooflens.analysis import bandwidth
+from rooflens.analysis.occupancy import occupancy
+from rooflens.analysis.peaks import Peaks
+from rooflens.errors import CannotRun
+from rooflens.hardware.derived import derive
+from rooflens.model.hardware import (
+    CardEntry,
+    CardsResponse,
+    DeviceEntry,
+    DevicesResponse,
+    OccupancyResponse,
+    Peak,
+)
+from rooflens.service.compiling import architecture, required_architecture
+from rooflens.service.hardware.ceilings import CeilingCache, ProbeName
+from rooflens.service.hardware.roofs import Roofs, load_table
+from rooflens.service.jobs.runner import Runner
+from rooflens.worker import protocol
+from rooflens.worker.protocol import DeviceInfo, Specs, SystemDevice
+
+MEMORY = "memory"
+
+
+async def list_cards(answer: CardsResponse, _: Runner) -> None:
+    answer.cards = [
+        CardEntry(each.card or "", each.arch, each.units, _theoretical(each), list(each.absent), each.notes)
+        for each in load_table().cards()
+    ]
+
+
+async def launch(answer: OccupancyResponse, runner: Runner, block: int | None, regs: int | None, smem: int) -> None:
+    if block is None or regs is None:
+        raise CannotRun("Give the launch's threads and registers, as in --arch sm_90 --block 256 --regs 72 --smem 0.")
+    arch = await required_architecture(runner)
+    answer.found = occupancy(architecture(arch)[0], block, regs, smem)
+
+
+async def attributes(answer: DevicesResponse, runner: Runner, wanted: str | None) -> None:
+    """Needs no torch."""
+    inventory, table = await runner.survey(), load_table()
+    answer.warnings += inventory.problems
+    for each in pick(inventory.devices, wanted):
+        device = _device(each, derive(each.kind, each.name, each.specs))
+        device.card, device.attributes = table.resolve(each.kind, each.name, each.specs).card, each.attributes
+        answer.devices.append(device)
+
+
+async def overview(answer: DevicesResponse, runner: Runner, wanted: str | None, roofs: Roofs) -> None:
+    inventory, table = await runner.survey(), load_table()
+    answer.warnings += inventory.problems
+    present, chosen = inventory.devices, None
+    try:
+        chosen = (await runner.describe()).device
+    except CannotRun as error:
+        answer.warnings.append(f"Nothing can be measured. {error}")
+    if chosen and not any(_is(each, chosen) for each in present):  # torch has a way to it that we lack
+        present.insert(0, SystemDevice(chosen.id, chosen.kind, chosen.name, None, chosen.specs or Specs(), {}))
+    if chosen and chosen.kind == "cpu" and len(present) > 1 and runner.options.device is None:
+        answer.warnings.append(
+            f"torch {chosen.torch} cannot use the GPU, so kernels run on the CPU. Install a GPU build."
+        )
+    for each in pick(present, wanted):
+        answer.devices.append(device := _device(each, table.resolve(each.kind, each.name, each.specs)))
+        if chosen and _is(each, chosen):
+            device.chosen = True
+            await _add_measured(device, chosen, await roofs.ceilings(chosen, {}), runner)
+
+
+async def _add_measured(device: DeviceEntry, chosen: DeviceInfo, kept: CeilingCache, runner: Runner) -> None:
+    top = bandwidth.main_memory_size(chosen)
+    needed: list[ProbeName] = [top, "float32", *["float16"] * (chosen.kind != "cpu")]
+    # A device that is not in the table has no other roof to show.
+    if device.card is None and (due := [name for name in needed if kept.is_due(name, quiet=True)]):
+        try:
+            await kept.take(due, runner.measure)
+        except CannotRun as error:
+            device.notes.append(f"Its ceilings could not be measured: {error}")
+    best, threads = kept.best(top), f", {chosen.threads} threads" if chosen.threads else ""
+    gbps = best.bandwidths[0].stream_gbps if best.bandwidths else None
+    if gbps:
+        device.peaks.append(Peak(MEMORY, gbps, "GB/s", "measured", f"torch's streaming ops in main memory{threads}"))
+    for name, rate in best.matmul_tflops.items():
+        if rate:
+            ridge = 1e3 * rate / gbps if gbps else None
+            device.peaks.append(Peak(name, rate, "TFLOP/s", "measured", f"torch's matmul{threads}", ridge))
+    if kept.any_busy([top, *best.matmul_tflops]):
+        device.notes.append("Measured beside other work, so these may be too low.")
+    device.notes += kept.notes
+
+
+def _is(device: SystemDevice, chosen: DeviceInfo) -> bool:
+    return (device.id, device.kind) == (chosen.id, chosen.kind)
+
+
+def _device(device: SystemDevice, peaks: Peaks) -> DeviceEntry:
+    found = (device.id, device.kind, device.name, device.uuid, device.specs)
+    # That a processor is in no table of GPUs, and has no formula, goes without saying.
+    notes = peaks.notes if peaks.card or device.kind != "cpu" else []
+    return DeviceEntry(*found, peaks.card, _theoretical(peaks), notes)
+
+
+def _theoretical(peaks: Peaks) -> list[Peak]:
+    memory = peaks.gbps
+    rows = [Peak(MEMORY, memory.value, "GB/s", memory.origin, memory.source)] if memory else []
+    for name, rate in peaks.tflops.items():
+        ridge = 1e3 * rate.value / memory.value if memory else None
+        rows.append(Peak(name, rate.value, "TFLOP/s", rate.origin, rate.source, ridge))
+    return rows
+
+
+def pick(present: list[SystemDevice], wanted: str | None) -> list[SystemDevice]:
+    if wanted is None or wanted.lower() == "auto":
+        return present
+    chosen = [each for each in present if protocol.device_id(wanted) == protocol.device_id(each.id)]
+    if not chosen:
+        listed = ", ".join(f"{each.id} ({each.name})" for each in present)
+        raise CannotRun(f"There is no device {wanted!r} here. Choose one of {listed}.")
+    return chosen

@@ -1,0 +1,73 @@
+"""Finds the roofs that a piece of timed work needs, and places it under them."""
+
+from __future__ import annotations
+
+from rooflens.analysis import bandwidth, roofline
+from rooflens.analysis.peaks import Peaks
+from rooflens.analysis.roofline import Placement, Timed
+from rooflens.config.paths import settings_path
+from rooflens.errors import CannotRun, TargetFault
+from rooflens.hardware import table
+from rooflens.service.hardware.ceilings import EAGER_ROUNDS, CeilingCache, Measure, ProbeName
+from rooflens.store.ceilings import device_key
+from rooflens.worker.protocol import DeviceInfo
+
+BEATEN_PCT = 102.0  # a kernel above its measured roof may mean a ceiling taken in a noisy moment
+
+
+def load_table() -> table.CardTable:
+    return table.load(settings_path("hardware.toml"))
+
+
+class Roofs:
+    def __init__(self) -> None:
+        self._kept: dict[str, CeilingCache] = {}
+
+    async def ceilings(self, device: DeviceInfo, env: dict[str, str]) -> CeilingCache:
+        kept = self._kept.setdefault(device_key(device, env), CeilingCache(device, env))
+        await kept.load()
+        return kept
+
+    async def place(
+        self, timed: Timed, env: dict[str, str], measure: Measure | None, refresh: bool = True
+    ) -> Placement:
+        """With no `measure`, the ceilings that are known have to do. Without `refresh`, only missing ones are taken."""
+        work, device, notes = timed.work, timed.device, []
+        if not (work.bytes or work.flops):
+            return Placement()
+        try:
+            peaks = load_table().resolve(device.kind, device.name, device.specs)
+        except CannotRun as error:
+            peaks, notes = Peaks(), [f"No datasheet roof is used. {error}"]
+        kept = await self.ceilings(device, env)
+        sizes, dtypes = bandwidth.working_sets(work, device, timed.cold), bandwidth.matmul_probes(work)
+        needed: list[ProbeName] = [*sizes, *dtypes]
+        failures: list[str] = []
+
+        async def improve(names: list[ProbeName]) -> Placement:
+            if names and measure:
+                try:
+                    await kept.take(names, measure)
+                except TargetFault:
+                    raise
+                except CannotRun as error:
+                    failures.append(f"The device's ceilings could not be measured: {error}")
+            probes = [kept.probe(name) for name in needed]
+            ceilings = kept.best(sizes[0] if sizes else None)
+            if not all(probes):  # half of a measured roof would read as the whole
+                ceilings.bandwidths, ceilings.matmul_tflops = [], {}
+            return roofline.place(timed, ceilings, peaks, max((p.measured_at for p in probes if p), default=None))
+
+        placement = await improve([name for name in needed if kept.probe(name) is None])
+        for _ in range(EAGER_ROUNDS):  # one round may not be enough, or may leave the other roof binding
+            measured = placement.of("measured")
+            binding: list[ProbeName] = [*sizes] if measured.bound == "memory" else [*dtypes] if measured.bound else []
+            beaten = (measured.pct or 0) > BEATEN_PCT
+            due = [name for name in binding if kept.is_due(name, quiet=not timed.busy, beaten=beaten)]
+            if not (due and refresh and measure) or failures:
+                break
+            placement = await improve(due)
+        if kept.any_busy(binding):
+            notes.append("The measured roof was taken beside other work on the device, and may be too low.")
+        placement.notes += notes + failures + kept.notes
+        return placement

@@ -1,0 +1,1 @@
+"""Runs jobs on targets, and explains those that fail."""

@@ -1,0 +1,52 @@
+"""Runs a job that has one answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from rooflens.errors import CannotRun
+from rooflens.service.jobs import failures
+from rooflens.service.options import JobOptions
+from rooflens.targets.connection import JobRequest
+from rooflens.targets.pool import Pool
+from rooflens.targets.transcript import Transcript
+from rooflens.worker import protocol
+
+OWN_JOB_SECONDS = 180.0  # the user's time-out is for their code, not for our probes
+
+_Answer = TypeVar("_Answer")
+
+
+@dataclass
+class Runner:
+    pool: Pool
+    options: JobOptions
+    listen: Callable[[protocol.Event], None] = lambda _: None
+    may_ask: bool = True  # about an unknown host
+
+    async def run(self, job: protocol.Job, timeout: float, into: Path | None = None) -> Transcript:
+        """`into` is a folder for the files that the job sends back."""
+        request = JobRequest(job, timeout, self.listen, self.options.sync, into)
+        return await self.pool.run(self.options.target, request, self.may_ask)
+
+    async def ask(self, job: protocol.Job, kind: type[_Answer]) -> _Answer:
+        return answer_of(await self.run(job, OWN_JOB_SECONDS), kind, OWN_JOB_SECONDS)
+
+    async def describe(self) -> protocol.Described:
+        return await self.ask(protocol.DescribeJob(self.options.device), protocol.Described)
+
+    async def survey(self) -> protocol.Inventory:
+        return await self.ask(protocol.SurveyJob(), protocol.Inventory)
+
+    async def measure(self, job: protocol.CeilingsJob) -> protocol.Ceilings:
+        return await self.ask(job, protocol.Ceilings)
+
+
+def answer_of(transcript: Transcript, kind: type[_Answer], timeout: float) -> _Answer:
+    answer = transcript.last(kind)
+    if answer is None:
+        raise CannotRun(failures.explain(transcript, timeout).message)
+    return answer

@@ -1,0 +1,39 @@
+"""Reads source files, and finds those that hold kernels."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rooflens.discovery.outline import MAX_SOURCE_CHARACTERS, outline
+from rooflens.errors import CannotRun
+from rooflens.worker.common.source_text import decode_source, may_hold_source
+
+
+def read_source(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise CannotRun(f"There is no file {path}. Give a Python file, or a folder of them.")
+        if path.stat().st_size > MAX_SOURCE_CHARACTERS:
+            raise CannotRun(f"{path} is over the limit of 5 MB. Move its kernels to a smaller file.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise CannotRun(f"{path} cannot be read: {error.strerror}.") from error
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in data:
+        raise CannotRun(f"{path} is UTF-16 or binary, which Python cannot run. Save it as UTF-8.")
+    return decode_source(data)
+
+
+def files_with_kernels(folder: Path) -> list[Path]:
+    """Judged by their text: a file that holds no kernel is never imported."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        here = Path(parent)
+        folders[:] = sorted(name for name in folders if may_hold_source(str(here / name)))
+        for path in (here / name for name in sorted(names) if name.endswith(".py")):
+            try:
+                if outline(read_source(path)).kernels:
+                    found.append(path)
+            except CannotRun:
+                continue
+    return found

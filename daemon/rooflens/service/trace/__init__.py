@@ -1,0 +1,1 @@
+"""`rooflens trace`, and its cache."""

@@ -1,0 +1,1 @@
+"""The transport for a machine behind SSH."""

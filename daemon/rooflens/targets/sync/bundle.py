@@ -1,0 +1,203 @@
+"""One job packed for a target: its paths marked, and its files named by their hashes."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from rooflens.errors import CannotRun
+from rooflens.targets.sync.commands import CommandFiles
+from rooflens.targets.sync.dependencies import MOST_FILES, Dependencies
+from rooflens.targets.sync.project_files import ProjectFiles
+from rooflens.targets.target import IncludePattern, SyncOptions
+from rooflens.worker import protocol
+from rooflens.worker.common.paths import inside
+from rooflens.worker.common.source_text import LARGEST_HASHED_BYTES, decode_source, encode_source, is_code
+from rooflens.worker.protocol import BenchJob, transfer
+from rooflens.worker.protocol.transfer import BLOB, TREE
+
+MOST_INCLUDED_GB = 4
+
+_NOT_THERE = re.compile(
+    "No module named|cannot import name|No such file|FileNotFoundError|cannot open shared object|cannot open source"
+)
+_HOW_TO_SEND = "`include` under [tool.rooflens] in pyproject.toml"
+
+
+def pack(job: protocol.Job, sync: SyncOptions, target: str) -> Bundle | None:
+    """None for a job that has no files."""
+    if isinstance(
+        job, protocol.FindToolsJob | protocol.RunToolJob
+    ):  # the first, so that checking a target tries its cache
+        return Bundle(job, "/", SyncOptions(), target)
+    main = (
+        job
+        if isinstance(job, BenchJob)
+        else job.new
+        if isinstance(job, protocol.PairJob)
+        else getattr(job, "source", None)
+    )
+    return Bundle(job, main.root, sync, target) if main else None
+
+
+class Bundle:
+    def __init__(self, job: protocol.Job, root: str, sync: SyncOptions, target: str) -> None:
+        self.manifest = transfer.JobManifest("", root, {})
+        self._unsent: set[str] = set()
+        self._python = sync.python
+        self._target = target
+        self._project = ProjectFiles(root)
+        self._contents: dict[str, bytes | str] = {}  # contents, or a path to read them from
+        self._included = self._find_included(sync.include)
+        self.manifest.job = protocol.encode(self._relocated(job)).decode()
+
+    @property
+    def notes(self) -> list[str]:
+        """Code that finds a file missing may well go on without it, and take another time."""
+        notes = []
+        if unsent := self._listed(self._unsent - self._project.withheld):
+            notes.append(
+                f"The code names {unsent}, which {self._target} was not sent. "
+                f"If it reads that, add it to {_HOW_TO_SEND}."
+            )
+        if withheld := self._listed(self._project.withheld):
+            notes.append(
+                f"{self._target} was not sent {withheld}. A name like a secret's has to be given whole in `include`, "
+                "and a link out of the project is never followed."
+            )
+        return notes
+
+    def chunks(self, digests: list[str]) -> Iterator[transfer.FileChunk]:
+        for digest in digests:
+            content = self._contents.get(digest, b"")
+            try:
+                with io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as file:
+                    yield from transfer.chunks(digest, file)
+            except OSError:  # the target finds that it is not what was promised
+                yield transfer.FileChunk(digest, "", True)
+
+    def text(self, digest: str) -> str | None:
+        content = self._contents.get(digest)
+        return decode_source(content) if isinstance(content, bytes) else None
+
+    def advised(self, event: protocol.Event) -> protocol.Event:
+        advice = f"{self._target} is sent only the source that the job names. Add other files to {_HOW_TO_SEND}"
+        if isinstance(event, protocol.Failed) and not event.setup and _NOT_THERE.search(event.message):
+            also = ", or install the package there." if "No module" in event.message else "."
+            return replace(event, message=f"{event.message.rstrip('.')}. {advice}{also}")
+        if isinstance(event, protocol.ToolRan) and event.returncode and _NOT_THERE.search(event.log):
+            return replace(event, log=f"{event.log}\n(No such file there? {advice}.)")
+        return event
+
+    def _relocated(self, job: protocol.Job) -> protocol.Job:
+        if isinstance(job, BenchJob):
+            return self._version(job)
+        if isinstance(job, protocol.PairJob):
+            return replace(job, new=self._version(job.new), old=self._version(job.old))
+        if isinstance(job, protocol.CompileJob):
+            flags = [f"-I{self._marked(flag[2:])}" if flag.startswith("-I") else flag for flag in job.nvcc_flags]
+            return replace(job, source=self._version(job.source), nvcc_flags=flags)
+        if isinstance(job, protocol.TraceJob) and job.source:
+            return replace(job, source=self._version(job.source))
+        if isinstance(job, protocol.ProfileJob):
+            return self._profile(job)
+        if isinstance(job, protocol.RunToolJob) and job.report:
+            self._add_file(job.report)
+            return replace(job, report=TREE + job.report)
+        return job
+
+    def _profile(self, job: protocol.ProfileJob) -> protocol.ProfileJob:
+        """A command brings its program and the source that it names. Its data goes only through `include`."""
+        command = CommandFiles(job.command, job.source.root, job.source.cwd)
+        self._included += [path for path in command.programs if not (is_code(path) or self._project.is_private(path))]
+        source = self._version(job.source, command)
+        self.manifest.executable += [path for path in command.programs if path in self.manifest.files]
+        words = [self._marked(word) if os.path.isabs(word) else word for word in job.command]
+        return replace(job, source=source, command=["python", *words[1:]] if command.is_own_python else words)
+
+    def _version(self, job: BenchJob, command: CommandFiles | None = None) -> BenchJob:
+        """Today's text is laid out as files. An earlier version's is laid over those, as it is at home."""
+        dependencies, manifest, earlier = Dependencies(job, self._project, self._python), self.manifest, {}
+        dependencies.gather(filter(is_code, self._included), command)
+        data = {path: job.buffers.get(path) for path in self._included if path not in dependencies.contents}
+        texts = {
+            **dependencies.contents,
+            **{path: encode_source(text) for path, text in data.items() if text and job.past},
+        }
+        for path, contents in texts.items():
+            if job.past and path in job.buffers:
+                earlier[TREE + path] = BLOB + (digest := self._hold(contents))
+                manifest.texts.append(digest)
+            elif path not in manifest.files:
+                manifest.files[path] = self._hold(contents)
+        for path in data.keys() - manifest.files.keys():
+            self._add_file(path)
+        manifest.folders += [job.cwd, job.root]
+        self._unsent |= dependencies.named_data
+        return replace(
+            job,
+            path=job.path and TREE + job.path,
+            root=TREE + job.root,
+            cwd=TREE + job.cwd,
+            buffers=earlier,
+            absent=[TREE + path for path in job.absent],
+            stamps={TREE + path: stamp for path, stamp in job.stamps.items()},
+            search_path=[TREE + folder for folder in dependencies.search_path],
+        )
+
+    def _listed(self, paths: set[str]) -> str:
+        names = sorted(os.path.relpath(path, self.manifest.root) for path in paths - self.manifest.files.keys())
+        return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+    def _marked(self, path: str) -> str:
+        """One outside the project is the target's own."""
+        return TREE + path if inside(f"{path}/", self.manifest.root) else path
+
+    def _hold(self, contents: bytes) -> str:
+        digest = hashlib.sha256(contents).hexdigest()
+        self._contents[digest] = contents
+        return digest
+
+    def _add_file(self, path: str) -> None:
+        try:
+            status = os.stat(path)
+            if status.st_size <= 1 << 20:
+                with open(path, "rb") as file:
+                    digest = self._hold(file.read())
+            else:
+                digest = _digest_of(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                self._contents[digest] = path
+        except OSError as error:
+            raise CannotRun(f"{path} cannot be read, to send it to {self._target}: {error.strerror}.") from error
+        self.manifest.files[path] = digest
+        if status.st_size > LARGEST_HASHED_BYTES:
+            self.manifest.modified[path] = status.st_mtime_ns
+        if status.st_mode & 0o100:
+            self.manifest.executable.append(path)
+
+    def _find_included(self, patterns: tuple[IncludePattern, ...]) -> list[str]:
+        found: dict[str, int] = {}
+        total = 0
+        for path in self._project.included(patterns):
+            if path not in found:
+                total += found.setdefault(path, os.path.getsize(path))
+            if len(found) > MOST_FILES or total > MOST_INCLUDED_GB << 30:
+                raise CannotRun(
+                    f"`include` matches more than the limit of {MOST_FILES:,} files or {MOST_INCLUDED_GB} GB. "
+                    f"Narrow it, and keep large data on {self._target}, where the code can name it by its full path."
+                )
+        return list(found)
+
+
+@lru_cache(maxsize=4096)
+def _digest_of(path: str, *_: int) -> str:
+    found = hashlib.sha256()
+    with open(path, "rb") as file:
+        while data := file.read(1 << 20):
+            found.update(data)
+    return found.hexdigest()

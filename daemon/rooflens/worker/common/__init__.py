@@ -1,0 +1,1 @@
+"""What the worker and the daemon both use. Nothing here imports torch."""

@@ -1,0 +1,36 @@
+"""Tells, without importing torch, whether anything that decides its dispatch may have changed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import sys
+from dataclasses import asdict
+
+from rooflens.worker import environment
+from rooflens.worker.common.source_text import stamp
+from rooflens.worker.machine import inventory
+from rooflens.worker.protocol import Fingerprinted
+
+
+def fingerprint() -> Fingerprinted:
+    hooks = [getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize")]
+    facts = [
+        platform.node(),
+        os.path.realpath(sys.prefix),
+        sys.version,
+        environment.torch_files(),
+        environment.packages(),
+        environment.dispatch_variables(),
+        [stamp(path) for path in hooks if path],
+        # Where a library such as cuDNN comes from, if not from pip.
+        [os.environ.get(name) for name in ("LD_LIBRARY_PATH", "LD_PRELOAD")],
+        [stamp(path) for path in ("/etc/ld.so.cache", os.path.join(sys.prefix, "conda-meta", "history"))],
+        [asdict(device) for device in inventory().devices],
+    ]
+    return Fingerprinted(_digest(facts), _digest(environment.torch_files()))
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

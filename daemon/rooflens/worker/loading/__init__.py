@@ -1,0 +1,1 @@
+"""Imports the user's file, and turns what it defines into cases."""

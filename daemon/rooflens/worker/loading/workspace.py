@@ -1,0 +1,144 @@
+"""Imports the user's file as the editor shows it, or as it once was.
+
+`__file__` keeps the real path unless the whole workspace is mirrored, so data files are found.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import linecache
+import os
+import re
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from rooflens.worker.common.paths import inside, is_workspace_file
+from rooflens.worker.common.source_text import decode_source
+from rooflens.worker.loading.imports import adjust_imports, when_imported
+from rooflens.worker.loading.mirror import Mirror
+from rooflens.worker.loading.reads import Reads
+from rooflens.worker.protocol import BenchJob, FileStamp, Source
+
+_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+(\.+)", re.MULTILINE)
+
+
+class Workspace:
+    def __init__(self, request: BenchJob, scratch: str, emit: Callable[[Source | FileStamp], None]) -> None:
+        self.mirror = Mirror(request, scratch)
+        self.reads = Reads(request, self.mirror, emit)
+        self._request = request
+        self._names: set[str] = set()  # of the user's modules and packages
+        self._modules: dict[str, types.ModuleType] = {}
+        self._path = self._outer_path = sys.path
+        self._cwd = self.mirror.visible_path(request.cwd)
+        self._active = False
+
+    def import_file(self, path: str) -> None:
+        """Import `path` as a module of its package, if it has one, with its folder on the path."""
+        root = self.mirror.root
+        # An earlier version may have had other modules and packages, so it finds them in the mirror.
+        seen: Callable[[str], str] = self.mirror.visible_path if self._request.past else str
+        base, parts = _module_location(seen(path), seen(root), self.reads.source(path))
+        self._path = [base, *map(seen, [*self._request.search_path, *sys.path])]
+        nearby = map(seen, (os.path.dirname(path), self._request.cwd, root))
+        self._path += [entry for entry in nearby if entry not in self._path]
+        sys.argv = [path]
+        if self._request.past:
+            when_imported("torch.utils.cpp_extension", _build_elsewhere)
+        adjust_imports(self._take_over)
+        self.resume()
+        name = ".".join(parts)
+        if len(parts) > 1:
+            importlib.import_module(name.rpartition(".")[0])
+            if name in sys.modules:  # the package imported it
+                return
+        elif name in sys.modules or _installed(name, base):
+            name = f"_rooflens_{name}"  # a file called triton.py must still be able to import triton
+        spec = importlib.util.spec_from_file_location(name, path, loader=_Loader(name, path, self))
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        self._names.add(name)
+        spec.loader.exec_module(module)
+
+    def suspend(self) -> None:
+        """Make room for another version. A function may import in mid-call, and must find its own modules."""
+        self._modules = {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
+        self._path, sys.path = sys.path, self._outer_path
+        self._cwd = os.getcwd()
+        self._active = self.reads.watching = False
+
+    def resume(self) -> None:
+        sys.modules.update(self._modules)
+        sys.path = self._path
+        os.chdir(self._cwd)
+        self._active = self.reads.watching = True
+
+    def compile(self, path: str) -> types.CodeType:
+        data, mirror = self.reads.source(path), self.mirror
+        filename = mirror.prefix + path if path in mirror.replaced else path
+        mirror.unlink(path, data)
+        code = compile(data, filename, "exec", dont_inherit=True)
+        # `inspect` must see the text that ran, even if the file is saved again during the job.
+        lines = [line + "\n" for line in decode_source(data).split("\n")]
+        for known_as in (filename,) if self._request.past else (path, filename):
+            linecache.cache[known_as] = (len(data), None, lines, known_as)
+        return code
+
+    def _take_over(self, spec: importlib.machinery.ModuleSpec) -> None:
+        if not self._active:
+            return
+        if spec.origin and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            path = self.mirror.editor_path(spec.origin)
+            if path in self.mirror.absent:
+                raise ModuleNotFoundError(f"No module named {spec.name!r}", name=spec.name)
+            if path in self.mirror.replaced or is_workspace_file(path, self.mirror.root):
+                spec.loader = _Loader(spec.name, spec.origin, self)
+                self._names.add(spec.name)
+        elif spec.origin is None and any(map(self.mirror.owns, spec.submodule_search_locations or ())):
+            self._names.add(spec.name)  # a folder with no __init__.py
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    """Compiles from text every time: a .pyc misses a same-sized edit within one second."""
+
+    def __init__(self, name: str, path: str, workspace: Workspace) -> None:
+        super().__init__(name, path)
+        self._workspace = workspace
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        mirror = self._workspace.mirror
+        path = mirror.editor_path(self.path)
+        code = self._workspace.compile(path)
+        module.__file__ = mirror.visible_path(path)
+        exec(code, module.__dict__)
+
+
+def _build_elsewhere(cpp_extension: Any) -> None:
+    """An extension is built in a folder named for it, where two versions would rebuild it by turns."""
+    usual = os.environ.get("TORCH_EXTENSIONS_DIR") or cpp_extension.get_default_build_root()
+    tag = f"rooflens-baseline-py{sys.version_info.minor}-torch{sys.modules['torch'].__version__}"
+    os.environ["TORCH_EXTENSIONS_DIR"] = os.path.join(usual, tag)
+
+
+def _module_location(path: str, root: str, source: bytes) -> tuple[str, list[str]]:
+    """The folder to import from, and the module's dotted name in parts."""
+    base, filename = os.path.split(path)
+    parts = [] if filename == "__init__.py" else [os.path.splitext(filename)[0].replace(".", "_")]
+    # A relative import shows a package to be meant, even with no __init__.py.
+    depth = len(parts) + max(map(len, _RELATIVE_IMPORT.findall(source)), default=0)
+    while base != os.path.dirname(base):
+        is_package = os.path.isfile(os.path.join(base, "__init__.py"))
+        if not (is_package or (len(parts) < depth and inside(base, root))):
+            break
+        base, package = os.path.split(base)
+        parts.insert(0, package)
+    return base, parts
+
+
+def _installed(name: str, base: str) -> bool:
+    elsewhere = [entry for entry in sys.path if entry != base]
+    return importlib.machinery.PathFinder.find_spec(name, elsewhere) is not None

@@ -1,0 +1,209 @@
+"""What a worker reports while it runs a job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Union
+
+from rooflens.worker.protocol.values import (
+    Activity,
+    BandwidthPoint,
+    CacheMode,
+    Case,
+    DeviceInfo,
+    Environment,
+    Location,
+    OpKind,
+    Resources,
+    SystemDevice,
+    Timing,
+    Verdict,
+    Work,
+)
+
+
+@dataclass
+class Ready:
+    python: str
+    python_version: str
+    torch: str
+
+
+@dataclass
+class Stage:
+    name: str
+    waiting: bool = False  # time spent waiting does not count against the time-out
+
+
+@dataclass
+class Output:
+    text: str
+
+
+@dataclass
+class Loaded:
+    cases: list[Case]
+    swept: list[str]  # the overridden sweep keys that some case took
+
+
+@dataclass
+class Source:
+    """A workspace file that the job has read."""
+
+    path: str
+    text: str
+
+
+@dataclass
+class FileStamp:
+    """A workspace file that the job has read, and whose contents are not passed on."""
+
+    path: str
+    stamp: str
+
+
+@dataclass
+class Restart:
+    """The file set variables that torch reads as it starts, so the job needs a process that has them."""
+
+    startup_env: dict[str, str]
+
+
+@dataclass
+class Failed:
+    message: str
+    frames: list[Location] = field(default_factory=list)  # the user's own, outermost first
+    traceback: str | None = None
+    setup: bool = False  # the interpreter or device is at fault, not a kernel
+
+
+@dataclass
+class Described:
+    device: DeviceInfo
+    environment: Environment
+    dispatch: dict[str, str] = field(default_factory=dict)  # what else decides which kernels torch picks
+
+
+@dataclass
+class Fingerprinted:
+    digest: str
+    torch_build: str
+
+
+@dataclass
+class Routine:
+    library: str
+    name: str
+    calls: int
+
+
+@dataclass
+class OpRoutines:
+    op: str
+    routines: list[Routine]
+
+
+@dataclass
+class Traced:
+    device: DeviceInfo
+    inputs: list[str]
+    cache: CacheMode
+    call_us: float  # timed before the profiler started
+    export: str
+    table: str
+    kinds: dict[str, OpKind]
+    log: str  # where the profiler explains its failures
+    routines: list[OpRoutines]
+    work: Work
+    notes: list[str]
+    busy: bool
+
+
+@dataclass
+class Inventory:
+    devices: list[SystemDevice]  # accelerators first, and the CPU last
+    problems: list[str]  # a driver that is there but does not answer
+
+
+@dataclass
+class Program:
+    name: str
+    path: str
+    version: str | None
+
+
+@dataclass
+class InstalledTools:
+    node: str
+    platform: str
+    python: Program
+    torch: str | None  # its version
+    profilers: list[Program]
+
+
+@dataclass
+class Captured:
+    device: DeviceInfo
+    calls: int | None  # None where more than these calls was recorded
+    notes: list[str]
+
+
+@dataclass
+class ToolRan:
+    returncode: int
+    log: str  # its last output
+    export_failure: str | None
+
+
+@dataclass
+class Measured:
+    device: DeviceInfo
+    inputs: list[str]
+    verdict: Verdict
+    timing: Timing | None
+    work: Work
+    notes: list[str]
+    environment: Environment | None = None
+    signature: str | None = None  # of everything about the inputs but their tensors' values
+    effects: str | None = None  # on the whole process; two versions may share one only if these are known and equal
+    activity: Activity | None = None
+
+
+@dataclass
+class Paired:
+    old_us: list[float]  # one for each round of turns
+    new_us: list[float]
+    biased: bool  # each had memory of its own, and where that lies can make one faster
+    old_activity: Activity | None = None
+    new_activity: Activity | None = None
+
+
+@dataclass
+class Ceilings:
+    bandwidths: list[BandwidthPoint]
+    matmul_tflops: dict[str, float | None]  # None where the device has no such matmul
+    busy: bool = False
+
+
+@dataclass
+class Compiled:
+    resources: list[Resources]
+    compiler: str  # with its version
+    failures: list[Failed] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Ended:
+    """Always the last event of a job."""
+
+    returncode: int
+    frames: list[Location]  # where it crashed or was stopped, outermost first
+    signal: str | None = None  # the name of the one that killed it: numbers differ between systems
+
+
+_Progress = Union[Ready, Stage, Output, Loaded, Source, FileStamp, Restart, Ended]
+_Answer = Union[
+    Failed, Inventory, InstalledTools, Fingerprinted, Described, Measured, Paired, Ceilings, Compiled, Traced
+]
+Event = Union[_Progress, _Answer, Captured, ToolRan]

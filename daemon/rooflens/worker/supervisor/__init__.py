@@ -1,0 +1,1 @@
+"""The worker's long-lived process, and the process that it starts for each job."""

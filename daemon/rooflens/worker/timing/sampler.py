@@ -1,0 +1,159 @@
+"""Times a kernel and its reference in short turns, so that a drifting machine treats both alike."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rooflens.worker.devices.base import Sample, Timer
+from rooflens.worker.protocol import Series
+from rooflens.worker.timing.rules import is_creeping, is_level, is_tight
+
+LEAST_WARMUP_SECONDS = 0.18
+WARMUP_BUDGET_SECONDS = 1.0
+LEAST_SAMPLING_SECONDS = 0.15
+SAMPLING_BUDGET_SECONDS = 2.0
+TURN_SECONDS = 0.012
+SAMPLE_US = 2000.0  # calls shorter than this are batched, where nothing has to come between them
+LEAST_SAMPLES = 10
+LEAST_SAMPLES_PAST_BUDGET = 3
+REFERENCE_SLACK = 2.0  # the reference may be this much less steady than the kernel
+SLOW_CALL_US = 20_000.0  # beside which what the other function left in the cache does not matter
+
+
+@dataclass
+class TimedFunction:
+    timer: Timer
+    first_call_us: float
+    slack: float = 1.0
+    batch: int = 1
+    calls: int = 0
+    latest_us: float = 0.0
+    turns: list[list[Sample]] = field(default_factory=list)
+
+    def take_turn(self, seconds: float, most: int | None, lead_in: bool, now: Callable[[], float]) -> None:
+        if lead_in and self.latest_us < SLOW_CALL_US:
+            self.timer.sample()  # the other function has just had the cache
+            self.calls += 1
+        turn: list[Sample] = []
+        end = now() + seconds
+        while not turn or (now() < end and len(turn) != most):
+            turn.append(self.timer.sample(self.batch))
+        self.calls += len(turn) * self.batch
+        self.latest_us = statistics.median(sample.us for sample in turn)
+        self.turns.append(turn)
+
+    def times(self, first_turn: int = 0) -> list[float]:
+        return [sample.us for turn in self.turns[first_turn:] for sample in turn]
+
+    def fit_batch(self) -> None:
+        if self.timer.can_batch and self.latest_us:
+            self.batch = max(1, int(SAMPLE_US / self.latest_us))
+
+
+class Sampler:
+    def __init__(
+        self,
+        functions: Sequence[TimedFunction],
+        between_turns: Callable[[], None],
+        now: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        self._functions = functions
+        self._between_turns = between_turns
+        self._now = now
+
+    def run(self, warmup: int | None, iters: int | None) -> list[Series]:
+        if warmup is None:
+            self._warm_until_level()
+        else:
+            self._run_exactly(warmup)
+        for function in self._functions:
+            function.turns.clear()
+        stopped: Literal["tight", "budget", "iters"] = "iters"
+        first_turn = 0
+        if iters is None:
+            stopped, first_turn = self._sample_until_tight(may_discard=warmup is None)
+        else:
+            self._run_exactly(iters)
+        return [_series(function, first_turn, stopped) for function in self._functions]
+
+    def _round(self) -> None:
+        kernel, *others = self._functions
+        # Against a slow reference the kernel still gets its share of the time.
+        share = min(max([TURN_SECONDS, *(other.latest_us / 1e6 for other in others)]), 0.1)
+        for function in self._functions:
+            seconds = share if function is kernel else TURN_SECONDS / 2
+            function.take_turn(seconds, None, bool(others), self._now)
+        self._between_turns()
+
+    def _run_exactly(self, calls: int) -> None:
+        done = [0] * len(self._functions)
+        while min(done) < calls:
+            for position, function in enumerate(self._functions):
+                function.batch = 1
+                if done[position] < calls:
+                    function.take_turn(TURN_SECONDS, calls - done[position], False, self._now)
+                    done[position] += len(function.turns[-1])
+            self._between_turns()
+
+    def _warm_until_level(self) -> None:
+        started = self._now()
+        while True:
+            self._round()
+            for function in self._functions:
+                function.fit_batch()
+            elapsed = self._now() - started
+            kernel = self._functions[0]
+            recent = kernel.times(len(kernel.turns) // 2)
+            if elapsed >= WARMUP_BUDGET_SECONDS or (elapsed >= LEAST_WARMUP_SECONDS and is_level(recent, 2.0)):
+                return
+
+    def _sample_until_tight(self, may_discard: bool) -> tuple[Literal["tight", "budget"], int]:
+        """Returns why it stopped and the first turn to keep: those before it were still warm-up."""
+        for function in self._functions:
+            function.fit_batch()
+        started = self._now()
+        while True:
+            self._round()
+            elapsed = self._now() - started
+            if elapsed < LEAST_SAMPLING_SECONDS:
+                continue
+            turns = self._functions[0].turns
+            creeping = is_creeping([statistics.median(sample.us for sample in turn) for turn in turns[-20:]])
+            rounds = len(turns)
+            starts = [0, rounds // 2] if may_discard and rounds >= 2 * LEAST_SAMPLES_PAST_BUDGET else [0]
+            for start in starts:
+                if not creeping and all(_steady(function, start) for function in self._functions):
+                    return "tight", start
+            if elapsed >= SAMPLING_BUDGET_SECONDS and rounds >= LEAST_SAMPLES_PAST_BUDGET:
+                level = [start for start in starts if is_level(self._functions[0].times(start))]
+                return "budget", level[0] if level else starts[-1]
+
+
+def _steady(function: TimedFunction, first_turn: int) -> bool:
+    times = function.times(first_turn)
+    return len(times) >= LEAST_SAMPLES and is_level(times, function.slack) and is_tight(times, function.slack)
+
+
+def _series(function: TimedFunction, first_turn: int, stopped: Literal["tight", "budget", "iters"]) -> Series:
+    kept = [sample for turn in function.turns[first_turn:] for sample in turn]
+    times = [sample.us for sample in kept]
+    usages = [sample.usage for sample in kept if sample.usage]
+    system, user = sum(each.system_seconds for each in usages), sum(each.user_seconds for each in usages)
+    return Series(
+        samples_us=times,
+        host_us=[sample.host_us for sample in kept if sample.host_us is not None],
+        calls_per_sample=function.batch,
+        warmup_calls=function.calls - len(kept) * function.batch,
+        first_call_us=function.first_call_us,
+        clock=function.timer.clock,
+        stopped=stopped,
+        # Short of tight is not yet unstable: this marks a series whose median means little.
+        settled=is_level(times, 2 * function.slack) and is_tight(times, 2.5 * function.slack),
+        floor_us=function.timer.floor_us,
+        page_faults=statistics.median(each.page_faults for each in usages) if usages else None,
+        system_pct=100 * system / (system + user) if system + user else None,
+    )

@@ -1,0 +1,95 @@
+"""The stopping rules, on a simulated clock so that no test depends on this machine's speed."""
+
+import random
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rooflens.analysis.summary import spread_pct
+from rooflens.worker.devices.base import Sample
+from rooflens.worker.timing.rules import is_level, is_tight, median_interval
+from rooflens.worker.timing.sampler import SAMPLING_BUDGET_SECONDS, Sampler, TimedFunction
+
+series = st.lists(st.floats(0.1, 1e6), min_size=3, max_size=200)
+
+
+class Scripted:
+    """A timer whose function takes `cost(seconds so far)` microseconds."""
+
+    clock = "host"
+    floor_us = None
+    can_batch = True
+
+    def __init__(self, world, cost):
+        self.world, self.cost, self.calls = world, cost, 0
+
+    def sample(self, calls=1):
+        microseconds = self.cost(self.world["now"])
+        self.world["now"] += microseconds * calls / 1e6
+        self.calls += calls
+        return Sample(microseconds)
+
+
+def run(*costs, warmup=None, iters=None):
+    world = {"now": 0.0}
+    contenders = [TimedFunction(Scripted(world, cost), 0.0) for cost in costs]
+    results = Sampler(contenders, lambda: None, lambda: world["now"]).run(warmup, iters)
+    return results, world["now"], [contender.timer.calls for contender in contenders]
+
+
+@pytest.mark.parametrize("slow_seconds", [0.05, 0.15, 0.25])
+@pytest.mark.parametrize("references", [0, 1])
+def test_a_slow_start_is_left_out(slow_seconds, references):
+    (kernel, *_), _, _ = run(lambda now: 11_200 if now < slow_seconds else 8_800, *[lambda _: 9000] * references)
+    assert statistics.median(kernel.samples_us) == 8_800
+    assert kernel.settled and kernel.stopped == "tight"
+
+
+@pytest.mark.parametrize("growth", [300, 2000, 50_000])
+def test_a_series_that_keeps_growing_is_unstable(growth):
+    (kernel,), elapsed, _ = run(lambda now: 500 + growth * now)
+    assert not kernel.settled and kernel.stopped == "budget"
+    assert elapsed < 2 * SAMPLING_BUDGET_SECONDS
+
+
+def test_noise_buys_more_samples():
+    noise = random.Random(1)
+    (quiet,), _, _ = run(lambda _: noise.gauss(3000, 10))
+    (noisy,), _, _ = run(lambda _: noise.gauss(3000, 400))
+    assert len(noisy.samples_us) > 2 * len(quiet.samples_us)
+    assert statistics.median(noisy.samples_us) == pytest.approx(3000, rel=0.04)
+
+
+def test_turns_keep_a_ratio_true_on_a_drifting_machine():
+    (kernel, reference), _, _ = run(lambda now: 100 * (1 + now), lambda now: 300 * (1 + now))
+    assert statistics.median(reference.samples_us) / statistics.median(kernel.samples_us) == pytest.approx(3, rel=0.02)
+
+
+def test_a_very_slow_kernel_runs_only_a_few_times():
+    (kernel,), _, calls = run(lambda _: 5e6)
+    assert (len(kernel.samples_us), calls) == (3, [4])
+
+
+@given(st.integers(0, 50), st.integers(1, 300), st.floats(1, 1e5))
+def test_warmup_and_iters_are_exact(warmup, iters, cost):
+    results, _, calls = run(lambda _: cost, lambda _: 500, warmup=warmup, iters=iters)
+    assert calls == [warmup + iters] * 2
+    assert [(len(r.samples_us), r.warmup_calls, r.calls_per_sample) for r in results] == [(iters, warmup, 1)] * 2
+
+
+@pytest.mark.parametrize("size", [6, 10, 30, 200])
+def test_the_interval_covers_the_true_median(size):
+    draw = random.Random(size)
+    intervals = [median_interval([draw.lognormvariate(0, 1) for _ in range(size)]) for _ in range(1500)]
+    assert 0.94 <= statistics.fmean(low <= 1 <= high for low, high in intervals) <= 0.995
+
+
+@given(series, st.sampled_from([0.25, 8, 1024]))
+def test_the_rules_do_not_depend_on_the_unit(samples, factor):
+    scaled = [sample * factor for sample in samples]
+    low, high = median_interval(samples)
+    assert low <= statistics.median(samples) <= high
+    assert (is_tight(samples), is_level(samples)) == (is_tight(scaled), is_level(scaled))
+    assert spread_pct(samples) == pytest.approx(spread_pct(scaled))
