@@ -26,7 +26,8 @@ from rigs.kernels import kernel
 from rigs.lsp import PATIENCE, Client, is_running, wait_for
 from rigs.targets import Hang, Sshd, write_targets
 from rooflens.present.headline import beside_others, headline
-from rooflens.store import database, runs
+from rooflens.store import runs
+from rooflens.store.database import Store
 
 SETTLING_STEPS = 100
 MEMORY_DRIFT = 0.2
@@ -197,7 +198,7 @@ class Soak:
         require(is_finished or not expected, f"an undisturbed run did not finish: {answer}")
         self.counts["timed but cut short"] += sum(not result["run"] for result in results)
         for result in results if is_finished else []:
-            kept = database.transact(partial(runs.by_number, number=result["run"]))
+            kept = Store().transact(partial(runs.by_number, number=result["run"]))
             require(kept and kept.result.samples_us == result["samples_us"], f"the store lacks {answer}")
             require(self.latest(path, target).run == result["run"], f"run {result['run']} is not the latest")
             self.counts["results"] += 1
@@ -205,7 +206,7 @@ class Soak:
         return answer
 
     def latest(self, path, target):
-        found = database.transact(partial(runs.latest, path=str(path)))
+        found = Store().transact(partial(runs.latest, path=str(path)))
         return next((run.result for run in found if run.point.target == target), None)
 
     def check_lens(self, path, target):

@@ -8,12 +8,9 @@ import pytest
 from hypothesis import settings
 
 from rigs.lsp import Client
-from rigs.targets import HERE, Slurm, Sshd, bare_python
-from rooflens.model.results import BenchReport
-from rooflens.service.bench.selection import Selection
-from rooflens.service.facade import Service
-from rooflens.service.options import JobOptions
-from rooflens.targets.target import IncludePattern, SyncOptions
+from rigs.service import Bench
+from rigs.targets import Slurm, Sshd, bare_python
+from rooflens.targets.pool import Pool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,68 +25,17 @@ def _private_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _warm_service(_private_home):
-    loop, service = asyncio.new_event_loop(), Service()
-    yield loop, service
-    loop.run_until_complete(service.pool.close())
+def _warm_pool(_private_home):
+    loop, pool = asyncio.new_event_loop(), Pool()
+    yield loop, pool
+    loop.run_until_complete(pool.close())
     loop.run_until_complete(asyncio.sleep(0))
     loop.close()
 
 
-class Bench:
-    """Runs source text through the service and a real worker, which stays warm between tests."""
-
-    def __init__(self, loop, service, folder):
-        self.loop, self.service, self.folder = loop, service, folder
-        self.printed, self.stages = "", []
-        self.target, self.include = HERE, ()
-
-    def report(self, text, path="k.py", timeout=120, device="cpu", **selection):
-        file = self.folder / path
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if not file.exists():
-            file.write_text(text)
-        report = BenchReport()
-        chosen = Selection(file, text, self.folder, self.folder, **selection)
-        self.loop.run_until_complete(
-            self.service.bench(
-                [
-                    (
-                        chosen,
-                        JobOptions(
-                            self.target, device, timeout, sync=SyncOptions(tuple(map(IncludePattern, self.include)))
-                        ),
-                    )
-                ],
-                report,
-                self,
-            )
-        )
-        return report
-
-    def all(self, text, **options):
-        return self.report(text, **options).results
-
-    def __call__(self, text, **options):
-        (result,) = self.all(text, **options)
-        return result
-
-    def progress(self, message, fraction):
-        self.stages.append(message)
-
-    def output(self, text):
-        self.printed += text
-
-    def result(self, result):
-        pass
-
-    def kernel(self, runs, options):
-        self.sources = runs[-1].snapshot.texts
-
-
 @pytest.fixture
-def bench(_warm_service, tmp_path):
-    return Bench(*_warm_service, tmp_path)
+def bench(_warm_pool, tmp_path):
+    return Bench(*_warm_pool, tmp_path)
 
 
 @pytest.fixture(scope="session")

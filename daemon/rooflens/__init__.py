@@ -1,16 +1,20 @@
-"""Mark a kernel for Rooflens. Importing this costs next to nothing and does not import torch."""
+"""Mark a kernel for Rooflens, or check and time one from Python. Importing this imports nothing else."""
 
 from __future__ import annotations
 
 __version__ = "0.1.0"
-__all__ = ["benchmark", "device"]
+__all__ = ["benchmark", "check", "device", "measure", "run"]
 
 TYPE_CHECKING = False  # `typing` alone takes longer to import than all of this module
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
+    from os import PathLike
     from typing import Any, Literal, TypeVar
 
     import torch
+
+    from rooflens.api import PrintableReport, PrintableResult
+    from rooflens.worker.protocol import Verdict
 
     _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
@@ -68,3 +72,45 @@ def device() -> torch.device:
     from rooflens.worker.devices import choose
 
     return choose(None)
+
+
+def run(*paths: str | PathLike[str], **flags: Any) -> PrintableReport:
+    """Run `rooflens bench` on files, folders or `FILE::NAME`, with its flags as keywords.
+
+    The report has `results`, `exit_status` and `to_json()`. If the command could not run, `error` says why.
+    """
+    _require_own_process("run")
+    from rooflens import api
+
+    return api.run(paths, flags)
+
+
+def measure(
+    function: Callable[..., Any], *, args: Callable[..., Any], ref: Callable[..., Any] | None = None, **options: Any
+) -> PrintableResult:
+    """Check, time and count a function in this process. It takes the decorator's arguments, and stores nothing."""
+    _require_own_process("measure")
+    from rooflens import api
+
+    return api.measure(function, {"args": args, "ref": ref, **options})
+
+
+def check(
+    function: Callable[..., Any], *, args: Callable[..., Any], ref: Callable[..., Any], **options: Any
+) -> Verdict:
+    """Raise AssertionError unless the function agrees with `ref`. It takes the decorator's arguments."""
+    __tracebackhide__ = True
+    from rooflens.worker import in_process
+
+    return in_process.check(function, {"args": args, "ref": ref, **options})
+
+
+def _require_own_process(name: str) -> None:
+    """A job holds its device's lock, so a measurement inside one would wait for ever."""
+    import os
+
+    if _job_device is not None or "ROOFLENS_JOB" in os.environ:
+        raise RuntimeError(
+            f"rooflens.{name} was called by code that Rooflens itself is running. "
+            'Move the call under `if __name__ == "__main__":`, and run that file with Python.'
+        )

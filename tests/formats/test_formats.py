@@ -14,14 +14,15 @@ import pytest
 
 from rigs.kernels import kernel
 from rigs.paths import FORMATS
+from rigs.service import act, differences, transact
 from rooflens.analysis.comparison import from_stored, setup
 from rooflens.present.editor.hover import hover
-from rooflens.service.baselines import actions, shared_files
+from rooflens.service.baselines import shared_files
 from rooflens.service.baselines.saved_results import read_saved
 from rooflens.service.options import definitions
 from rooflens.service.trace import cache
 from rooflens.store import ceilings, runs
-from rooflens.store.database import transact
+from rooflens.store.database import Store
 from rooflens.store.schema import MIGRATIONS
 from rooflens.store.snapshots import text_digest
 from rooflens.worker.protocol import Operand, TraceJob
@@ -52,12 +53,12 @@ def test_the_store(written):
     (then,) = json.loads((written / "saved.json").read_text())["results"]
     (run,) = transact(partial(runs.latest, path=str(SOURCE)))
     assert keeps(asdict(run.result), then)
-    (standing,) = actions.act("show", [(SOURCE, None)]).baselines
+    (standing,) = act("show", [(SOURCE, None)]).baselines
     assert (standing.baseline.kind, standing.setup, len(standing.history)) == ("pinned", setup(run.result), 2)
-    (file,) = actions.differences(SOURCE, then["function"], lambda path: run.snapshot.texts[str(path)])
+    (file,) = differences(SOURCE, then["function"], run.snapshot.texts[str(SOURCE)])
     old, new = ("(256, 2048)", "(32, 64)") if run.result.device.kind == "cuda" else ("spin(200)", "spin(400)")
-    assert old in file["baseline"] and new in file["diff"]
-    probes = ceilings.load(ceilings.device_key(run.result.device, {}))
+    assert old in file.baseline and new in file.diff
+    probes = transact(partial(ceilings.load, key=ceilings.device_key(run.result.device, {})))
     points = [point for probe in probes.values() if isinstance(probe.value, list) for point in probe.value]
     assert pytest.approx(then["roof"]["gbps"]) in [gbps for r in points for gbps in (r.stream_gbps, *r.ops.values())]
     shown = hover([run.result], None)
@@ -90,14 +91,14 @@ def test_todays_signatures_and_digests_are_those_that_were_stored(bench, written
 @pytest.mark.parametrize("written", sorted(path.parent.name for path in FORMATS.glob("*/trace.json")), indirect=True)
 def test_a_cached_and_a_shared_trace_still_answer_to_their_key(written, tmp_path, monkeypatch):
     then = json.loads((written / "trace.json").read_text())
-    ((own, _),) = cache.of_expression("A @ A + 1", tmp_path, 9)
+    ((own, _),) = cache.of_expression(Store(), "A @ A + 1", tmp_path, 9)
     (record,) = transact(lambda database: database.execute("SELECT record FROM setups").fetchone())
     setup = cache.DispatchConfig(own.dispatch.device, json.loads(record)["dispatch"])
     job = TraceJob(None, None, None, operands=[Operand("A", [256, 256], "float32")])
     assert cache.key_of("A @ A + 1", job, setup) == own.key == then["key"]
     shutil.copy(written / "trace.json", cache.share(own, tmp_path))
     monkeypatch.setenv("ROOFLENS_HOME", str(tmp_path / "another"))
-    ((theirs, is_shared),) = cache.of_expression("A @ A + 1", tmp_path, 9)
+    ((theirs, is_shared),) = cache.of_expression(Store(), "A @ A + 1", tmp_path, 9)
     assert is_shared and theirs.dispatch.kernels == own.dispatch.kernels and keeps(asdict(theirs), then)
 
 
@@ -105,5 +106,5 @@ def test_a_cached_and_a_shared_trace_still_answer_to_their_key(written, tmp_path
 def test_a_target_and_its_history(written):
     target = definitions().target("far", "python")
     assert (target.launcher, target.setup) == (("env",), "export A=1")
-    (standing,) = actions.act("show", [(SOURCE.with_name("far.py"), None)], targets=["far"]).baselines
+    (standing,) = act("show", [(SOURCE.with_name("far.py"), None)], targets=["far"]).baselines
     assert (standing.target, standing.baseline.kind, len(standing.history)) == ("far", "best", 1)

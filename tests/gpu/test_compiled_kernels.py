@@ -2,6 +2,7 @@
 
 import pytest
 
+from rigs.bare_worker import bench_job
 from rigs.gpu_kernels import ATTENTION, MATMUL, ROW_SUM, SCALE_CU, SCALE_THROUGH_NVCC
 from rooflens.worker import protocol
 from rooflens.worker.common.ratios import change, estimate
@@ -55,8 +56,7 @@ def test_wrong(worker, tmp_path, text, expected):
 def test_two_versions_in_turns_with_what_the_compiler_did(worker, tmp_path):
     def pair(new, apart=False):
         path = str(tmp_path / "k.py")
-        old, new = (protocol.BenchJob(path, str(tmp_path), str(tmp_path), {path: text}) for text in (ROW_SUM, new))
-        old.past = True
+        old, new = bench_job(path, {path: ROW_SUM}, past=True), bench_job(path, {path: new})
         events = worker.run(protocol.PairJob(old, new, "cuda", 0.03, 0.01, apart))
         assert "Paired" in events, events
         paired = events["Paired"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rigs.bare_worker import bench_job
 from rigs.compiler_cases import NORM, SPILLING_NORM
 from rooflens.hardware import table
 from rooflens.profilers.kineto import reader
@@ -38,9 +39,8 @@ def test_measured_ceilings_lie_under_the_datasheets(worker):
 @pytest.mark.parametrize("text", [NORM, SPILLING_NORM], ids=["plain", "spilling"])
 def test_compiling_ahead_gives_what_the_driver_reports(worker, tmp_path, text):
     measured, path = worker.measure(tmp_path / "k.py", text), str(tmp_path / "k.py")
-    job = protocol.CompileJob(
-        protocol.BenchJob(path, str(tmp_path), str(tmp_path), {path: text}), measured.device.specs.arch
-    )
+    source = bench_job(path, {path: text})
+    job = protocol.CompileTritonJob(source.tree, source.selector, measured.device.specs.arch)
     (ran,), (ahead,) = measured.activity.resources, worker.run(job)["Compiled"].resources
     assert (ran.registers, ran.spill_bytes, ran.shared_bytes) == (
         ahead.registers,

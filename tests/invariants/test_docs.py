@@ -1,7 +1,6 @@
 """The manual keeps up with the public surface."""
 
 import json
-import subprocess
 from dataclasses import fields
 
 import rooflens
@@ -13,14 +12,8 @@ from rooflens.model.hardware import Bandwidth, CardEntry, DeviceEntry, Matmul, O
 from rooflens.model.profile import Advice, ProfiledKernel
 from rooflens.model.profile_responses import RecordingResponse
 from rooflens.model.targets import CheckResponse, CheckStep, TargetEntry, TargetsResponse
-from rooflens.model.trace import TraceResponse
+from rooflens.model.trace import DispatchStep, Rates, TracedKernel, TraceResponse
 from rooflens.worker.protocol import Resources
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_the_reference_names_everything_public():
@@ -39,9 +32,9 @@ def test_the_reference_names_everything_public():
     ]
     records += [
         TraceResponse,
-        run.TracedKernel,
-        run.Rates,
-        run.Step,
+        TracedKernel,
+        Rates,
+        DispatchStep,
         RecordingResponse,
         ProfiledKernel,
         Advice,

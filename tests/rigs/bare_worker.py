@@ -10,6 +10,12 @@ from rooflens.targets import bootstrap
 from rooflens.worker import protocol
 
 
+def bench_job(path, buffers=(), root=None, device=None, past=False, **selector):
+    folder = str(root or Path(path).parent)
+    tree = protocol.SourceTree(folder, folder, dict(buffers), past=past)
+    return protocol.BenchJob(tree, protocol.CaseSelector(str(path), **selector), device)
+
+
 class BareWorker:
     def __init__(self, stderr=None):
         self._stderr = stderr
@@ -40,7 +46,7 @@ class BareWorker:
     def bench(self, path, text=None, others=(), **options):
         path = Path(path).resolve()
         buffers = dict(others) if text is None else {str(path): text, **dict(others)}
-        return self.run(protocol.BenchJob(str(path), str(path.parent), str(path.parent), buffers, **options))
+        return self.run(bench_job(path, buffers, **options))
 
     def measure(self, path, text=None, others=(), **options):
         events = self.bench(path, text, others, **options)

@@ -4,10 +4,10 @@ import sys
 from datetime import datetime, timezone
 from functools import partial
 
+from rigs.service import transact
 from rooflens.model.results import Conditions, Result
 from rooflens.service.baselines import history
 from rooflens.service.baselines.shared_files import SharedBaselines
-from rooflens.store.database import transact
 from rooflens.store.runs import Point, Run, RunRecord
 from rooflens.store.snapshots import Snapshot
 from rooflens.worker.protocol import DeviceInfo

@@ -10,7 +10,7 @@ from decimal import Decimal
 from rigs import nsight
 from rooflens.model.profile_responses import ProfileResponse
 from rooflens.profilers import exports, reading
-from rooflens.service.profile.result import fill
+from rooflens.service.profile.result import add_profile
 
 
 def read_with_tools(path, scratch):
@@ -26,7 +26,7 @@ def read_with_tools(path, scratch):
 
 def answered(profile, old=None):
     answer = ProfileResponse()
-    fill(answer, profile, old, old and "old.csv")
+    add_profile(answer, profile, old, old and "old.csv")
     return answer
 
 

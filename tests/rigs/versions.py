@@ -4,10 +4,14 @@ import subprocess
 
 from rigs.kernels import kernel
 
+# `spin` takes no time: it moves the clock that the timer reads, on which real time counts for a fiftieth.
+# So a version's time is set by its text, however busy the machine is.
 SPIN = """
+if not hasattr(time, "spun"):
+    time.spun, real_clock = 0, time.perf_counter_ns
+    time.perf_counter_ns = lambda: real_clock() // 50 + time.spun
 def spin(microseconds):
-    end = time.perf_counter() + microseconds / 1e6
-    while time.perf_counter() < end: pass
+    time.spun += int(1000 * microseconds)
 """
 HELPER = "import time\n" + SPIN + "def work(x):\n    spin({})\n    return x + x\n"
 

@@ -42,6 +42,20 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
       await atCursor("rooflens.bench", { against })();
     }
   };
+  const benchWithSizes = async () => {
+    const key = `sizes ${vscode.window.activeTextEditor?.document.uri.toString()}`;
+    const sizes = await vscode.window.showInputBox({
+      title: "Benchmark the kernel at the cursor with other sizes",
+      prompt: "A KernelBench problem's globals, or a sweep's keys. Commas give several values.",
+      placeHolder: "batch_size=16 dim=1K,4K",
+      value: context.workspaceState.get(key, ""),
+    });
+    if (sizes !== undefined) {
+      await context.workspaceState.update(key, sizes);
+      await atCursor("rooflens.bench", { sweep: sizes.trim().split(/[\s,]+(?=\w+\s*=)/).filter(Boolean) })();
+    }
+  };
+
   const compileFor = async () => {
     const arch = await vscode.window.showInputBox({
       title: "Compile this file's Triton or CUDA kernels, to see their registers and spills",
@@ -87,6 +101,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.benchAtCursor", atCursor("rooflens.bench")),
     vscode.commands.registerCommand("rooflens.benchFile", atCursor("rooflens.bench", { line: undefined })),
     vscode.commands.registerCommand("rooflens.benchAgainst", benchAgainst),
+    vscode.commands.registerCommand("rooflens.benchWithSizes", benchWithSizes),
     vscode.commands.registerCommand("rooflens.diffAtCursor", atCursor(DIFF_COMMAND)),
     ...["accept", "pin", "clear", "share"].map((action) =>
       vscode.commands.registerCommand(`rooflens.${action}Baseline`, atCursor("rooflens.baseline", { action })),

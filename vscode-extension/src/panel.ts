@@ -2,9 +2,8 @@
 
 import * as vscode from "vscode";
 import { Refresher } from "./refresher";
-import type { Server } from "./server";
+import { REPORT_COMMAND, type Server } from "./server";
 
-export const REPORT_COMMAND = "rooflens.report";
 const VIEW_TYPE = "rooflens.results";
 
 /** The answer of `rooflens.report`. */

@@ -8,9 +8,10 @@ import { Crashes } from "./crashes";
 import { BaselineDiff, DIFF_COMMAND, type Differences } from "./diff";
 import type { Interpreters } from "./interpreter";
 import { locateServer } from "./locate";
-import { REPORT_COMMAND } from "./panel";
+import { PICK_PROBLEM, pickProblem, problemPicker } from "./problems";
 import type { Status, StatusItem } from "./status";
 
+export const REPORT_COMMAND = "rooflens.report";
 // Native sources are synchronised so that a kernel builds from their unsaved text.
 const NATIVE = "cu,cuh,hip,c,cc,cpp,h,hpp,metal,ptx";
 const PASSED_ON = ["target", "include", "device", "timeout", "threshold", "benchOnSave", "arch"];
@@ -125,7 +126,7 @@ export class Server implements vscode.Disposable {
       if (!command) {
         this.log.error(NOT_FOUND);
         this.status.fail(NOT_FOUND);
-        if (vscode.workspace.textDocuments.some((document) => /rooflens|kernelmeter/.test(document.getText()))) {
+        if (vscode.workspace.textDocuments.some((document) => /rooflens|kernelmeter|ModelNew/.test(document.getText()))) {
           void vscode.window.showErrorMessage(NOT_FOUND);
         }
         return;
@@ -133,6 +134,8 @@ export class Server implements vscode.Disposable {
       this.client = new LanguageClient("rooflens", "Rooflens", { command, args, options: { cwd: this.cwd } }, this.options());
       this.client.onNotification("rooflens/status", (status: Status) => this.status.update(status));
       this.client.onNotification("rooflens/changed", () => (this.holds ? undefined : this.changed.fire()));
+      this.client.registerFeature(problemPicker);
+      this.client.onRequest(PICK_PROBLEM, pickProblem);
       this.client.onDidChangeState(({ newState }) => {
         if (newState === State.Starting) {
           this.status.reset();

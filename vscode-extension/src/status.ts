@@ -1,7 +1,7 @@
 /** The status bar item: the target and device that the active file's kernels would run on. */
 
 import * as vscode from "vscode";
-import { plain } from "./targets";
+import { plain } from "./text";
 
 /** The `rooflens/status` notification. */
 export interface Status {

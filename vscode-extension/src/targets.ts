@@ -2,6 +2,7 @@
 
 import * as vscode from "vscode";
 import type { Server } from "./server";
+import { plain } from "./text";
 
 const TARGETS = "rooflens.targets";
 const LOCAL = "local";
@@ -22,8 +23,6 @@ interface Choice extends vscode.QuickPickItem {
   act?: () => Thenable<unknown>;
 }
 
-/** VS Code would draw $(name) as an icon. */
-export const plain = (text: string): string => text.replaceAll("$(", "$\u200b(");
 
 export class TargetPicker {
   constructor(private readonly server: Server) {}

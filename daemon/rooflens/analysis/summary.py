@@ -47,6 +47,7 @@ def summarize(case: Case, path: str, measured: Measured) -> Result:
         device=measured.device,
         signature=measured.signature,
         environment=measured.environment,
+        problem=case.problem,
     )
     if measured.timing is None:
         result.message = result.message or NOT_TIMED
@@ -66,7 +67,8 @@ def summarize(case: Case, path: str, measured: Measured) -> Result:
         if work.unknown:
             missing = [name for name, count in (("flops", work.flops), ("bytes", work.bytes)) if count is None]
             declare = " and ".join(f"{name}_per_call" for name in missing)
-            result.notes.append(f"Not counted, because {work.unknown}. Declare {declare}, or give a plain torch ref.")
+            advice = case.how_to_count or f"Declare {declare}, or give a plain torch ref."
+            result.notes.append(f"Not counted, because {work.unknown}. {advice}")
     return result
 
 

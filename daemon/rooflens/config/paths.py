@@ -14,16 +14,22 @@ def settings_path(name: str) -> Path:
     return Path(home).expanduser() / name
 
 
-def database_path() -> Path:
+def data_path(name: str) -> Path:
+    """Of a file or folder that Rooflens writes."""
     home = os.environ.get("ROOFLENS_HOME") or platformdirs.user_data_dir("rooflens", appauthor=False)
-    return Path(home).expanduser() / "rooflens.sqlite"
+    return Path(home).expanduser() / name
 
 
-def project_root(path: Path, fallback: Path | None = None) -> Path:
-    """The folder whose Python files count as the user's own."""
-    for folder in path.parents[:-1]:
-        if (folder / "pyproject.toml").is_file() or (folder / ".git").exists():
-            return folder
-    if fallback and fallback in path.parents[:-1] and not (fallback / "__init__.py").is_file():
+def database_path() -> Path:
+    return data_path("rooflens.sqlite")
+
+
+def project_root(folder: Path, fallback: Path | None = None) -> Path:
+    """The folder, at or above this one, whose Python files count as the user's own."""
+    upwards = [folder, *folder.parents]
+    for each in upwards[:-1]:
+        if (each / "pyproject.toml").is_file() or (each / ".git").exists():
+            return each
+    if fallback and fallback in upwards[:-1] and not (fallback / "__init__.py").is_file():
         return fallback
-    return next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
+    return next((each for each in upwards if not (each / "__init__.py").is_file()), folder)

@@ -30,7 +30,7 @@ _PLAIN_NVCC_FLAG = re.compile(
 class Settings(BaseModel):
     """What a flag, an editor setting or `[tool.rooflens]` may choose. Unset means no opinion."""
 
-    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="ignore", defer_build=True, coerce_numbers_to_str=True)
 
     device: str | None = None
     target: list[str] | None = Field(default=None, max_length=MOST_TARGETS)

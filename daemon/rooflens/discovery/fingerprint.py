@@ -12,8 +12,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from rooflens.discovery.outline import parse
 from rooflens.discovery.runnable import Runnable
+from rooflens.discovery.syntax import parse
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _DYNAMIC_LOOKUPS = frozenset(("globals", "locals", "eval", "exec", "modules"))
@@ -47,6 +47,7 @@ class Fingerprints:
         if self._parts is None:
             return self.whole
         own = {n for n, (node, _) in enumerate(self._parts) if node.lineno <= kernel.line <= (node.end_lineno or 0)}
+        own.update(n for name in kernel.entry_points for n in self._functions.get(name, ()))
         reached = self._reach(own, self._always)
         if any(self._parts[n][1].words & _DYNAMIC_LOOKUPS for n in reached):
             return self.whole

@@ -1,119 +1,47 @@
-"""Finds kernels in text that parses, and falls back on `recovery` for text that does not."""
+"""Finds a file's kernels from its text, with one finder for each kind. Nothing is imported or run."""
 
 from __future__ import annotations
 
 import ast
 import collections
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from rooflens.discovery.arguments import check_arguments
-from rooflens.discovery.recovery import recover
-from rooflens.discovery.runnable import Aliases, Mistake, Outline, Runnable
+from rooflens.discovery import kernelbench
+from rooflens.discovery.decorator import finder as decorator
+from rooflens.discovery.runnable import Outline, Runnable
+from rooflens.discovery.syntax import parse
+from rooflens.worker.protocol import CaseKind
 
 MAX_SOURCE_CHARACTERS = 5_000_000
 
-_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
-_TRANSPARENT_DECORATORS = ("staticmethod",)
+
+class Finder(NamedTuple):
+    words: tuple[str, ...]  # a file that has none of these is not parsed for this kind
+    # Takes the text, its tree if it parses, and this kind's kernels before the last edit.
+    find: Callable[[str, ast.Module | None, Sequence[Runnable]], Outline]
 
 
-def parse(text: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+# A run of a whole file takes the first kind that the file has.
+FINDERS: dict[CaseKind, Finder] = {
+    "decorator": Finder(("benchmark",), decorator.find),
+    "kernelbench": Finder(("ModelNew", "get_inputs"), kernelbench.find),
+}
+
+
+def possible_kinds(text: str) -> list[CaseKind]:
+    """A quick test, which may name a kind that the file turns out not to have."""
+    return [kind for kind, finder in FINDERS.items() if any(word in text for word in finder.words)]
 
 
 def outline(text: str, previous: Sequence[Runnable] = ()) -> Outline:
     """`text` has only newlines for line ends. `previous` are the kernels before the last edit."""
-    if "benchmark" not in text or len(text) > MAX_SOURCE_CHARACTERS:
-        return Outline()
-    tree = parse(text)
-    if tree is None:
-        return Outline(_numbered(recover(text, previous)))
-    walker = _Walker(text)
-    walker.visit(tree.body)
-    return Outline(_numbered(walker.kernels), walker.problems, tree)
-
-
-def dotted_name(node: ast.expr) -> str:
-    """Of a name or an attribute chain, or of what a call calls. Empty for anything else."""
-    parts = []
-    node = node.func if isinstance(node, ast.Call) else node
-    while isinstance(node, ast.Attribute):
-        parts.append(node.attr)
-        node = node.value
-    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
-
-
-class _Walker:
-    """Visits statements only, which is what keeps this a small fraction of the parse."""
-
-    def __init__(self, text: str) -> None:
-        self._lines = text.split("\n")
-        self._aliases = Aliases()
-        self.kernels: list[Runnable] = []
-        self.problems: list[Mistake] = []
-
-    def visit(self, module: list[ast.stmt]) -> None:
-        pending: list[tuple[ast.AST, str, bool]] = [(node, "", True) for node in reversed(module)]
-        while pending:  # not recursive: a long elif chain nests as deep as it is long
-            node, scope, top = pending.pop()
-            if isinstance(node, (ast.Assign, ast.Expr)):
-                self._expression(node, scope)
-            elif isinstance(node, (ast.Import, ast.ImportFrom)):
-                self._import(node, top)
-            else:
-                if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-                    if node.decorator_list and not isinstance(node, ast.ClassDef):
-                        self._function(node, scope)
-                    if top:
-                        self._aliases.forget(node.name)
-                    scope = f"{scope}{node.name}."
-                for block in reversed(_BLOCKS):
-                    pending += [(child, scope, False) for child in reversed(getattr(node, block, ()))]
-
-    def _import(self, node: ast.Import | ast.ImportFrom, top: bool) -> None:
-        for alias in node.names:
-            if isinstance(node, ast.ImportFrom):
-                name, meaning = alias.asname or alias.name, f"{'.' * node.level}{node.module}.{alias.name}"
-            else:
-                package = alias.name.partition(".")[0]
-                name, meaning = (alias.asname, alias.name) if alias.asname else (package, package)
-            if top:  # one in a block may be the fallback for a missing package
-                self._aliases.forget(name)
-            self._aliases.bind(name, meaning)
-
-    def _expression(self, node: ast.Assign | ast.Expr, scope: str) -> None:
-        value = node.value
-        if isinstance(value, ast.Call):
-            if isinstance(value.func, ast.Call) and value.args and self._is_ours(value.func):
-                # benchmark(...)(function), as for a function that is defined elsewhere
-                name = dotted_name(value.args[0]) or "<lambda>"
-                end = node.end_lineno or node.lineno
-                self.kernels.append(Runnable(scope + name, node.lineno, value.func.end_lineno or end, end))
-        elif isinstance(node, ast.Assign) and isinstance(value, (ast.Name, ast.Attribute)):
-            for target in node.targets:
-                if isinstance(target, ast.Name):
-                    self._aliases.bind(target.id, self._aliases.resolve(dotted_name(value)))
-
-    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef, scope: str) -> None:
-        ours = [index for index, decorator in enumerate(node.decorator_list) if self._is_ours(decorator)]
-        if ours:
-            above = [dotted_name(decorator) or "…" for decorator in node.decorator_list[: ours[0]]]
-            untimed = tuple(name for name in above if name not in _TRANSPARENT_DECORATORS)
-            first, last = node.decorator_list[0].lineno, node.end_lineno or node.lineno
-            self.kernels.append(Runnable(scope + node.name, first, node.lineno, last, untimed_decorators=untimed))
-
-    def _is_ours(self, node: ast.expr) -> bool:
-        """Checks its arguments too, if so."""
-        if not self._aliases.is_decorator(dotted_name(node)):
-            return False
-        self.problems += check_arguments(node, self._lines)
-        return True
+    kinds = possible_kinds(text) if len(text) <= MAX_SOURCE_CHARACTERS else []
+    tree = parse(text) if kinds else None
+    parts = [FINDERS[kind].find(text, tree, [each for each in previous if each.kind == kind]) for kind in kinds]
+    kernels = _numbered([kernel for part in parts for kernel in part.kernels])
+    return Outline(kernels, [problem for part in parts for problem in part.problems], tree)
 
 
 def _numbered(kernels: list[Runnable]) -> list[Runnable]:

@@ -4,23 +4,34 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
+from typing import Literal
 
-PACKAGES = ("rooflens", "kernelmeter")
-DECORATORS = ("rooflens.benchmark", "kernelmeter.benchmark", "kernelmeter.bench.benchmark")
+from rooflens.worker.protocol import CaseKind, CaseSelector
 
 
 @dataclass(frozen=True)
 class Runnable:
+    """A kernel as its source text shows it."""
+
     function: str  # the qualified name
     first_line: int  # of the first decorator
-    line: int  # of `def`
+    line: int  # of `def` or `class`
     last_line: int
     ordinal: int = 0  # among kernels of the same name, as in the two arms of an `if`
     untimed_decorators: tuple[str, ...] = ()  # those above ours, which wrap the function after we have it
+    kind: CaseKind = "decorator"
+    entry_points: tuple[str, ...] = ()  # other functions of its file that its loader calls
+    # Of a KernelBench solution: whether its own file has the problem. "maybe" is for a star import.
+    own_problem: Literal["yes", "maybe", "no"] | None = None
 
     @property
     def id(self) -> str:
         return f"{self.function}#{self.ordinal + 1}" if self.ordinal else self.function
+
+    def selector(self, path: str) -> CaseSelector:
+        """A decorated function may have another name once it is loaded, so only its lines select it."""
+        name = None if self.kind == "decorator" else self.function
+        return CaseSelector(path, self.kind, [self.first_line, self.line], name)
 
 
 @dataclass(frozen=True)
@@ -42,24 +53,3 @@ class Outline:
 
     def kernel(self, kernel_id: str) -> Runnable | None:
         return next((kernel for kernel in self.kernels if kernel.id == kernel_id), None)
-
-
-class Aliases:
-    """What the names in a file stand for, as far as they lead to our decorator."""
-
-    def __init__(self) -> None:
-        self._meanings = {package: package for package in PACKAGES}
-
-    def bind(self, name: str, meaning: str) -> None:
-        if meaning.partition(".")[0] in PACKAGES:
-            self._meanings["benchmark" if name == "*" else name] = meaning.replace("*", "benchmark")
-
-    def forget(self, name: str) -> None:
-        self._meanings.pop(name, None)
-
-    def resolve(self, dotted: str) -> str:
-        head, dot, rest = dotted.partition(".")
-        return self._meanings[head] + dot + rest if head in self._meanings else ""
-
-    def is_decorator(self, dotted: str) -> bool:
-        return self.resolve(dotted) in DECORATORS

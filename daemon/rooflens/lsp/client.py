@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
@@ -15,16 +16,18 @@ from pydantic import Field, ValidationError
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from rooflens.config.paths import project_root
 from rooflens.config.settings import Settings
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.lsp.documents import path_of
+from rooflens.lsp.pygls_internals import drop_finished_handlers
 from rooflens.present import text
-from rooflens.service.options import JobOptions, resolve_options
+from rooflens.service.context import Context, EditorContext
 from rooflens.targets.link import UnknownHost
 from rooflens.waiting import within
 
 STATUS = "rooflens/status"
+PICK_PROBLEM = "rooflens/pickProblem"
+OFFERED_PROBLEMS = 6  # as buttons, by an editor that has no list to show
 ANSWER_SECONDS = 10.0
 UNPROMISED_SECONDS = 2.0
 CONSENT_SECONDS = 300.0  # other jobs for that host wait meanwhile
@@ -63,12 +66,19 @@ class Editor:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
-    def folders(self, path: Path) -> tuple[Path, Path]:
-        """The root of the user's own code, and the folder to run in: the workspace's, as in a terminal."""
-        holding = [folder for folder in self.workspace_folders() if folder in path.parents]
-        folder = max(holding, key=lambda candidate: len(candidate.parts), default=None)
-        root = project_root(path, folder)
-        return (folder if folder and folder in root.parents[:-1] else root), folder or path.parent
+    def context(self, file: Path | None, buffers: dict[str, str]) -> Context:
+        """Without the settings, which a request that runs no job does not need."""
+        return Context(self.first_folder(), editor=EditorContext(self.workspace_folders(), buffers, file=file))
+
+    async def job_context(self, file: Path | None, buffers: dict[str, str]) -> Context:
+        context, settings = self.context(file, buffers), await self.settings((file or self.first_folder()).as_uri())
+        python = settings.python
+        if python and "/" in python:
+            folder = context.working_folder(context.folder)
+            python = str(folder / Path(python.replace("${workspaceFolder}", str(folder))).expanduser())
+        assert context.editor
+        context.editor.settings, context.editor.python = settings, python
+        return context
 
     def first_folder(self) -> Path:
         return next(iter(self.workspace_folders()), Path.home())
@@ -94,14 +104,6 @@ class Editor:
         except ValidationError as error:
             raise CannotRun(f"Correct the setting rooflens.{explain_invalid(error)}.") from error
 
-    async def options(self, uri: str, path: Path, *choices: Settings) -> list[JobOptions]:
-        settings = await self.settings(uri)
-        python = settings.python
-        if python and "/" in python:
-            folder = self.folders(path)[1]
-            python = str(folder / Path(python.replace("${workspaceFolder}", str(folder))).expanduser())
-        return resolve_options(path, python, *choices, settings)
-
     def refresh(self) -> None:
         if self.can("workspace.code_lens.refresh_support"):
             self._server.workspace_code_lens_refresh(None)
@@ -114,13 +116,7 @@ class Editor:
                 params = types.PublishDiagnosticsParams(uri, diagnostics.get(uri, []))
                 self._server.text_document_publish_diagnostics(params)
         self._published = diagnostics
-        self._drop_finished_handlers()  # here, since this follows every edit and every run
-
-    def _drop_finished_handlers(self) -> None:
-        """pygls keeps a future for each notification and each command, with its answer, for good."""
-        futures = self._server.protocol._request_futures
-        for key in [key for key, future in futures.items() if future.done()]:
-            del futures[key]
+        drop_finished_handlers(self._server)  # here, since this follows every edit and every run
 
     def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         self._server.window_show_message(types.ShowMessageParams(kind, text.label(message)))
@@ -139,6 +135,16 @@ class Editor:
         chosen = await self._ask(self._server.window_show_message_request_async(request), seconds)
         return chosen.title if chosen else None
 
+    async def pick_problem(self, solution: Path, likely: list[Path]) -> Path | None:
+        experimental = self._server.client_capabilities.experimental
+        if isinstance(experimental, dict) and experimental.get(PICK_PROBLEM):
+            params = {"uri": solution.as_uri(), "candidates": [path.as_uri() for path in likely]}
+            uri = await self._ask(self._server.protocol.send_request_async(PICK_PROBLEM, params), None)
+            return path_of(uri) if isinstance(uri, str) else None
+        offered = {text.label(os.path.relpath(path, self.first_folder())): path for path in likely[:OFFERED_PROBLEMS]}
+        question = f"Which KernelBench problem does {solution.name} solve? Open it first if it is not listed."
+        return offered.get(await self.choose(question, list(offered)) or "") if offered else None
+
     async def trusts(self, host: UnknownHost) -> bool:
         """As an error, since VS Code hides any other message after a few seconds."""
         return await self.choose(host.question, [TRUST, "Cancel"], CONSENT_SECONDS, types.MessageType.Error) == TRUST
@@ -150,6 +156,14 @@ class Editor:
         shown = await self._ask(request, ANSWER_SECONDS if is_promised else UNPROMISED_SECONDS)
         if not is_promised and not (shown and shown.success):
             self.tell(f"{summary}. See {path}" if summary else f"See {path}")
+
+    async def show_in_browser(self, page: Path) -> None:
+        shown = None
+        if self.can("window.show_document.support"):
+            params = types.ShowDocumentParams(page.as_uri(), external=True)
+            shown = await self._ask(self._server.window_show_document_async(params))
+        if not (shown and shown.success):
+            self.tell(f"Open {page} in a browser.")
 
     def log(self, message: str) -> None:
         self._server.window_log_message(types.LogMessageParams(types.MessageType.Log, message))

@@ -14,11 +14,12 @@ from lsprotocol import types
 
 from rooflens.discovery.fingerprint import Fingerprints
 from rooflens.discovery.gpu_functions import GpuFunction, gpu_functions
-from rooflens.discovery.outline import MAX_SOURCE_CHARACTERS, outline, parse
+from rooflens.discovery.outline import MAX_SOURCE_CHARACTERS, outline
 from rooflens.discovery.runnable import Outline, Runnable
+from rooflens.discovery.syntax import parse
 from rooflens.worker.common.source_text import NATIVE_SUFFIXES, normalize_source
 
-_DEFINED_NAME = re.compile(r"\s*(?:async\s+)?def\s+([^\s(\[:]+)")
+_DEFINED_NAME = re.compile(r"\s*(?:(?:async\s+)?def|class)\s+([^\s(\[:]+)")
 
 
 def path_of(uri: str) -> Path | None:

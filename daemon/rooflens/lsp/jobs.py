@@ -1,136 +1,108 @@
-"""Runs the commands that have one answer for each target, with progress, cancelling and their messages."""
+"""Sends commands' requests to the service, with progress and cancelling for those that run jobs."""
 
 from __future__ import annotations
 
 import asyncio
-import os
-import textwrap
-import zlib
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from lsprotocol import types
-
-from rooflens.config.files import write_whole
-from rooflens.config.paths import database_path
 from rooflens.errors import CannotRun
 from rooflens.lsp.client import Editor
 from rooflens.lsp.commands.arguments import Arguments
-from rooflens.lsp.documents import path_of
+from rooflens.lsp.state import SessionState
 from rooflens.model.response import Response
-from rooflens.present.text import one_line
-from rooflens.service.jobs.fanout import Work, combined, on_each
-from rooflens.service.jobs.runner import Runner
-from rooflens.store import database
-from rooflens.targets.pool import Pool
-from rooflens.worker import protocol
+from rooflens.service.context import Observer
+from rooflens.service.facade import Service
+from rooflens.service.requests import Request
 
-KEPT_PAGES = 50
-STATUS_LINE_COLUMNS = 100
-SPLIT_COLUMNS = 42  # half of such a window, less its margin
-CANCELLED = "The run was cancelled."
+OFFERED_ARCHITECTURES = ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]
 
-_Answer = TypeVar("_Answer", bound=Response)
+
+class EditorObserver(Observer):
+    def __init__(self, editor: Editor, state: SessionState) -> None:
+        self.report: Callable[[str, float], None] = lambda *_: None
+        self.editor = editor
+        self.state = state
+
+    def progress(self, message: str, fraction: float) -> None:
+        self.report(message, fraction)
+
+    def output(self, printed: str, label: str) -> None:
+        self.editor.log(printed.rstrip("\n"))
+
+    async def choose_architecture(self) -> str | None:
+        question = "Compile for which architecture?"
+        return self.state.architecture or await self.editor.choose(question, OFFERED_ARCHITECTURES)
+
+    async def choose_problem(self, solution: Path, likely: list[Path]) -> Path | None:
+        return await self.editor.pick_problem(solution, likely)
+
+
+@dataclass
+class _RunningCommand:
+    path: Path | None
+    kernels: set[str]  # whose lenses offer to cancel it
 
 
 class JobRunner:
-    def __init__(self, editor: Editor, pool: Pool) -> None:
+    def __init__(self, editor: Editor, state: SessionState, service: Service) -> None:
         self._editor = editor
-        self._pool = pool
-        self._running: dict[asyncio.Task[None], tuple[Path, str | None]] = {}  # for which file and kernel
+        self._state = state
+        self._service = service
+        self._running: dict[asyncio.Task[Response], _RunningCommand] = {}
 
     def is_busy(self) -> bool:
         return bool(self._running)
 
-    def near(self, arguments: Arguments) -> Path:
-        """The file whose settings apply."""
-        return (path_of(arguments.uri) if arguments.uri else None) or self._editor.first_folder() / "any.py"
-
     def running(self, path: Path) -> set[str]:
-        return {kernel for near, kernel in self._running.values() if kernel and near == path}
+        return {kernel for each in self._running.values() if each.path == path for kernel in each.kernels}
 
-    def cancel(self, uri: str | None = None, kernel: str | None = None) -> int:
+    def cancel(self, path: Path | None = None, kernel: str | None = None) -> int:
         return sum(
             task.cancel()
-            for task, (path, own) in self._running.items()
-            if (uri is None or path == path_of(uri)) and kernel in (None, own)
+            for task, each in self._running.items()
+            if path in (None, each.path) and (kernel is None or kernel in each.kernels)
         )
 
-    async def run(self, kind: Callable[[], _Answer], arguments: Arguments, work: Work[_Answer]) -> list[_Answer]:
-        path, answers = self.near(arguments), [kind()]
-        task = asyncio.create_task(self._run(path, arguments, kind, answers, work))
-        self._running[task] = path, arguments.kernel
+    def request(self, kind: type[Request], arguments: Arguments, **fields: Any) -> Request:
+        return kind.parse({**arguments.fields(self._editor.first_folder()), **fields})
+
+    async def ask(self, request: Request, arguments: Arguments) -> Response:
+        """For a request that runs no job."""
+        return await self._service.handle(request, self._editor.context(arguments.path, self._state.buffers()))
+
+    async def run(
+        self,
+        request: Request,
+        arguments: Arguments,
+        kernels: set[str] | None = None,
+        observer: EditorObserver | None = None,
+        buffers: dict[str, str] | None = None,
+    ) -> Response:
+        """`buffers` are the texts to run, if not the open files as they are now."""
+        observer = observer or EditorObserver(self._editor, self._state)
+        task = asyncio.create_task(self._run(request, arguments.path, observer, buffers or self._state.buffers()))
+        running = self._running[task] = _RunningCommand(arguments.path, kernels or {*filter(None, [arguments.kernel])})
         try:
-            self._refresh_lens(arguments)
-            await task
-        except asyncio.CancelledError:
-            for answer in answers:
-                answer.error = CANCELLED
-            self.confirm_cancelled()
-            return answers
-        except CannotRun as error:
-            answers[0].error = str(error)
+            if running.kernels:
+                self._editor.refresh()
+            return await task
+        except CannotRun as error:  # in the editor's settings
+            return request.response(error=str(error))
+        except asyncio.CancelledError:  # before the service had it
+            return request.cancelled()
         finally:
             del self._running[task]
-            self._refresh_lens(arguments)
-        answers[0].warnings += database.take_notices()
-        whole = combined(answers)
-        for warning in whole.warnings:
-            self._editor.tell(warning, types.MessageType.Warning)
-        if whole.error:
-            self.complain(whole.error)
-        return answers
-
-    def confirm_cancelled(self) -> None:
-        if not self._editor.has_lenses:
-            self._editor.tell(CANCELLED)
-
-    def complain(self, error: str) -> None:
-        self._editor.tell(error, types.MessageType.Error)
-        if not self._editor.has_lenses and len(error) > STATUS_LINE_COLUMNS:  # the end, with the next step, is cut off
-            page = textwrap.fill(one_line(error), SPLIT_COLUMNS, break_long_words=False)
-            self._editor.in_background(self.show("error", page + "\n", error.rstrip(".")))
-
-    def refuse(self, answer: Response, error: CannotRun) -> dict[str, Any]:
-        answer.error = str(error)
-        self.complain(answer.error)
-        return answer.to_json()
-
-    async def show(self, name: str, text: str, summary: str = "") -> None:
-        """As a file, which every editor can open. Each answer has its own, so an open one never changes."""
-        if not text:
-            return
-        folder = database_path().with_name("answers")
-        page = folder / f"{name}-{zlib.crc32(text.encode(errors='replace')):08x}.txt"
-        try:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            for old in sorted(folder.glob("*.txt"), key=os.path.getmtime)[:-KEPT_PAGES]:
-                old.unlink(missing_ok=True)
-            write_whole(page, text)
-        except (CannotRun, OSError) as error:
-            self._editor.log(text)
-            self._editor.tell(f"The answer is in the log. {error}", types.MessageType.Warning)
-        else:
-            await self._editor.show_file(page, summary)
-
-    def _refresh_lens(self, arguments: Arguments) -> None:
-        if arguments.kernel:  # it offers to cancel meanwhile
-            self._editor.refresh()
+            if running.kernels:
+                self._editor.refresh()
 
     async def _run(
-        self, path: Path, arguments: Arguments, kind: Callable[[], _Answer], answers: list[_Answer], work: Work[_Answer]
-    ) -> None:
-        options, task = await self._editor.options(path.as_uri(), path, arguments), asyncio.current_task()
-        answers[:] = [kind() for _ in options]
+        self, request: Request, path: Path | None, observer: EditorObserver, buffers: dict[str, str]
+    ) -> Response:
+        context, task = await self._editor.job_context(path, buffers), asyncio.current_task()
         assert task
-        async with self._editor.progress("Rooflens", task.cancel) as progress:
-
-            def listen(label: str, event: protocol.Event) -> None:
-                if isinstance(event, protocol.Stage):
-                    progress(label + event.name, 0.0)
-                elif isinstance(event, protocol.Output):
-                    self._editor.log(event.text.rstrip("\n"))
-
-            await on_each(answers, [Runner(self._pool, o, partial(listen, o.target.label)) for o in options], work)
+        context.observer = observer
+        async with self._editor.progress("Rooflens", task.cancel) as observer.report:
+            return await self._service.handle(request, context)

@@ -7,13 +7,15 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from rooflens.discovery.outline import parse
 from rooflens.discovery.runnable import Runnable
+from rooflens.discovery.syntax import parse
 from rooflens.errors import CannotRun
 from rooflens.lsp.client import Editor
 from rooflens.lsp.commands.arguments import Arguments
-from rooflens.lsp.commands.bench import Commands
+from rooflens.lsp.commands.bench import BenchCommands
 from rooflens.lsp.documents import Document
+from rooflens.lsp.features import kernelbench
+from rooflens.lsp.features.kernels import lens_arguments
 from rooflens.lsp.state import SessionState
 
 Key = tuple[Path, str]
@@ -27,7 +29,7 @@ class _Wanted:
 
 
 class OnSave:
-    def __init__(self, editor: Editor, state: SessionState, commands: Commands) -> None:
+    def __init__(self, editor: Editor, state: SessionState, commands: BenchCommands) -> None:
         self._editor = editor
         self._state = state
         self._commands = commands
@@ -59,7 +61,8 @@ class OnSave:
             for document in documents.values():
                 if (document is saved or self._uses(document, saved.path)) and await self._is_on(document):
                     for kernel in document.outline.kernels:
-                        if self._is_changed(document, kernel, before, saved):
+                        can_run = not kernelbench.needs_problem(self._state, document, kernel)  # a save asks nothing
+                        if can_run and self._is_changed(document, kernel, before, saved):
                             self._enqueue(_Wanted(document, kernel, buffers))
 
     def _uses(self, document: Document, path: Path) -> bool:
@@ -95,7 +98,8 @@ class OnSave:
         while self._queue:
             key = next(iter(self._queue))
             wanted = self._queue.pop(key)
-            task = asyncio.create_task(self._commands.run(wanted.document, wanted.kernel, Arguments(), wanted.buffers))
+            arguments = Arguments.model_validate(lens_arguments(self._state, wanted.document, wanted.kernel))
+            task = asyncio.create_task(self._commands.bench(arguments, wanted.buffers))
             self._running = key, task
             await asyncio.wait([task])
             self._running = None

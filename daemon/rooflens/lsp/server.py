@@ -13,11 +13,24 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 import rooflens
-from rooflens.lsp.commands import targets
-from rooflens.lsp.features import kernels, profile_marks, resources
+from rooflens.errors import CannotRun
+from rooflens.lsp.commands import baselines, hardware, profile, targets, trace
+from rooflens.lsp.commands.arguments import Arguments
+from rooflens.lsp.features import kernels, profile_marks, resources, traces
+from rooflens.lsp.pygls_internals import follow_cancellation
 from rooflens.lsp.session import Session
+from rooflens.model.baselines import BaselineResponse, DiffResponse
+from rooflens.model.compilation import CompileResponse
+from rooflens.model.profile_responses import ProfileResponse
+from rooflens.model.report import KernelsResponse, PageResponse
+from rooflens.model.response import CancelResponse, Response, TargetResponse
+from rooflens.model.results import BenchReport
+from rooflens.model.targets import TargetsResponse
+from rooflens.model.trace import ExpressionResponse, TraceResponse
+from rooflens.service.requests import InvalidRequest
 
 EDITOR_POLL_SECONDS = 2.0
+_Handler = Callable[[Arguments], Awaitable[Response]]
 
 
 def create_server() -> LanguageServer:
@@ -33,48 +46,43 @@ def create_server() -> LanguageServer:
 
 
 def _add_commands(server: LanguageServer, session: Session) -> None:
-    def add(name: str, act: Callable[[tuple[Any, ...]], Awaitable[dict[str, Any]]], runs_jobs: bool = False) -> None:
+    tools = session.tools
+
+    def add(name: str, act: _Handler, refusal: type[Response], runs_jobs: bool = False, quiet: bool = False) -> None:
+        """`refusal` is the response to arguments that make no request. A `quiet` command's caller shows that."""
+
         # `ls` comes first because pygls treats a first annotation as a class, which Any is not on Python 3.10.
         @server.command(name)
-        async def handle(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
+        async def handle(ls: LanguageServer, *raw: Any) -> dict[str, Any]:
             if runs_jobs:
-                _follow_cancellation(ls)
-            return await act(arguments)
+                follow_cancellation(ls)
+            try:
+                return (await act(Arguments.parse(raw))).to_json()
+            except CannotRun as error:
+                if not quiet:
+                    tools.messages.complain(str(error))
+                kind = error.response if isinstance(error, InvalidRequest) else refusal
+                return kind(error=str(error)).to_json()
 
-    add(kernels.BENCH, session.commands.bench, runs_jobs=True)
-    add(kernels.TRACE, session.traces.trace, runs_jobs=True)
-    add(kernels.HARDWARE, session.hardware.describe, runs_jobs=True)
-    add(resources.COMPILE, session.hardware.compile, runs_jobs=True)
-    add(profile_marks.PROFILE, session.profiles.act, runs_jobs=True)
-    add(targets.TARGETS, partial(targets.act, session.jobs), runs_jobs=True)
-    add(kernels.BASELINE, session.baselines.act)
-    add(kernels.DIFF, session.baselines.diff)
-    add(kernels.REPORT, session.reports.report)
-    add(kernels.KERNELS, session.reports.kernels)
-
-    @server.command(kernels.CANCEL)
-    def cancel(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        session.on_save.stop()
-        return session.commands.cancel(arguments)
-
-    @server.command(kernels.EXPRESSION)
-    def expression(ls: LanguageServer, *arguments: Any) -> dict[str, Any]:
-        return session.traces.expression(arguments)
-
-
-def _follow_cancellation(server: LanguageServer) -> None:
-    """On $/cancelRequest pygls answers a command's request, but leaves its handler running."""
-    task = asyncio.current_task()
-    request = server.protocol._request_futures.get(server.protocol.msg_id or 0)
-    if task and request:
-        request.add_done_callback(lambda done: task.cancel() if done.cancelled() else None)
+    add(kernels.BENCH, session.bench.bench, BenchReport, runs_jobs=True)
+    add(kernels.TRACE, partial(trace.trace, tools), TraceResponse, runs_jobs=True)
+    add(kernels.HARDWARE, partial(hardware.describe, tools), TargetResponse, runs_jobs=True)
+    add(resources.COMPILE, partial(hardware.compile_file, tools), CompileResponse, runs_jobs=True)
+    add(profile_marks.PROFILE, partial(profile.act, tools), ProfileResponse, runs_jobs=True)
+    add(targets.TARGETS, partial(targets.act, tools), TargetsResponse, runs_jobs=True)
+    add(kernels.BASELINE, partial(baselines.act, tools, session.stored), BaselineResponse)
+    add(kernels.DIFF, partial(baselines.diff, tools), DiffResponse)
+    add(kernels.REPORT, session.reports.report, PageResponse)
+    add(kernels.KERNELS, session.reports.kernels, KernelsResponse, quiet=True)
+    add(kernels.EXPRESSION, partial(trace.expression, tools), ExpressionResponse, quiet=True)
+    add(kernels.CANCEL, session.cancel, CancelResponse, quiet=True)
 
 
 def _add_lifecycle(server: LanguageServer, session: Session) -> None:
     @server.feature(types.INITIALIZE)
     def initialize(params: types.InitializeParams) -> None:
         session.editor.initial_settings = params.initialization_options
-        session.editor.in_background(session.stored.follow(session.commands.is_busy))
+        session.editor.in_background(session.stored.follow(session.jobs.is_busy))
         # An editor outside our container has an id that means nothing here.
         if params.process_id and os.name == "posix" and _exists(params.process_id):
             session.editor.in_background(_exit_after(params.process_id))
@@ -82,8 +90,8 @@ def _add_lifecycle(server: LanguageServer, session: Session) -> None:
     @server.feature(types.SHUTDOWN)
     async def shutdown(_: None) -> None:
         session.on_save.stop()
-        session.commands.cancel()
-        await session.service.pool.close()
+        session.jobs.cancel()
+        await session.service.close()
 
     @server.feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)
     def configure(params: types.DidChangeConfigurationParams) -> None:
@@ -119,7 +127,7 @@ def _add_synchronization(server: LanguageServer, session: Session) -> None:
 
 
 def _add_views(server: LanguageServer, session: Session) -> None:
-    state, running = session.state, session.commands.running
+    state, running = session.state, session.jobs.running
 
     @server.feature(types.TEXT_DOCUMENT_CODE_LENS)
     def lenses(params: types.CodeLensParams) -> list[types.CodeLens]:
@@ -134,7 +142,10 @@ def _add_views(server: LanguageServer, session: Session) -> None:
     @server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
         document, at = session.document(params.text_document.uri), params.position
-        return (kernels.hover(state, document, at) or await session.traces.hover(document, at)) if document else None
+        if document is None:
+            return None
+        context = session.editor.context(document.path, {})
+        return kernels.hover(state, document, at) or await traces.hover(session.queries, context, document, at)
 
     @server.feature(types.TEXT_DOCUMENT_CODE_ACTION)
     def actions(params: types.CodeActionParams) -> list[types.CodeAction]:

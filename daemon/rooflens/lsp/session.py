@@ -9,21 +9,22 @@ from pathlib import Path
 from pygls.lsp.server import LanguageServer
 
 from rooflens.lsp.client import Editor
-from rooflens.lsp.commands.baselines import BaselineCommands
-from rooflens.lsp.commands.bench import Commands
-from rooflens.lsp.commands.hardware import HardwareCommands
-from rooflens.lsp.commands.profile import ProfileCommands
+from rooflens.lsp.commands.arguments import Arguments
+from rooflens.lsp.commands.base import CommandTools
+from rooflens.lsp.commands.bench import BenchCommands
 from rooflens.lsp.commands.report import ReportCommands
-from rooflens.lsp.commands.trace import TraceCommands
 from rooflens.lsp.documents import Document, path_of
 from rooflens.lsp.features import diagnostics
 from rooflens.lsp.jobs import JobRunner
+from rooflens.lsp.messages import Messages
 from rooflens.lsp.on_save import OnSave
 from rooflens.lsp.state import SessionState
 from rooflens.lsp.status import Status
 from rooflens.lsp.stored_results import StoredResults
 from rooflens.lsp.workspace import WorkspaceIndex
+from rooflens.model.response import CancelResponse
 from rooflens.service.facade import Service
+from rooflens.service.queries import Queries
 
 TYPING_PAUSE_SECONDS = 0.1
 REWARM_SECONDS = 60.0
@@ -34,17 +35,15 @@ class Session:
         self.editor = Editor(server)
         self.state = SessionState()
         self.service = Service(self.editor.trusts)
-        self.jobs = jobs = JobRunner(self.editor, self.service.pool)
-        self.commands = Commands(self.editor, self.state, self.service, jobs, self._after_run)
-        self.hardware = HardwareCommands(self.editor, self.state, jobs, self.service.roofs, self.show)
-        self.workspace = WorkspaceIndex(server, self.editor, self.state, self.commands.is_busy)
-        self.reports = ReportCommands(server, self.editor, self.state, self.workspace, self.commands.running)
-        self.traces = TraceCommands(self.editor, self.state, jobs, self.service.roofs, self.workspace.announce)
-        self.profiles = ProfileCommands(self.editor, self.state, jobs, self.show)
-        self.status = Status(self.editor, self.service, self.state, self.show)
-        self.stored = StoredResults(self.editor, self.state, self.show)
-        self.baselines = BaselineCommands(self.editor, self.state, self.stored)
-        self.on_save = OnSave(self.editor, self.state, self.commands)
+        self.queries = Queries(self.service)
+        self.jobs = JobRunner(self.editor, self.state, self.service)
+        self.tools = CommandTools(self.editor, self.state, self.jobs, self.queries, Messages(self.editor), self.show)
+        self.workspace = WorkspaceIndex(server, self.editor, self.state, self.queries, self.jobs.is_busy)
+        self.status = Status(self.editor, self.queries, self.state, self.show)
+        self.stored = StoredResults(self.editor, self.state, self.queries, self.show)
+        self.bench = BenchCommands(self.tools, self._after_run)
+        self.reports = ReportCommands(self.tools, self.workspace)
+        self.on_save = OnSave(self.editor, self.state, self.bench)
         self._server = server
         self._pause: asyncio.TimerHandle | None = None
         self._touched: set[Path] = set()
@@ -97,16 +96,24 @@ class Session:
         self.status.forget()
         self.editor.settings_version += 1
         for path in list(self.state.entries):
-            await self.commands.check_options(path.as_uri(), path)
+            await self.bench.check_options(path)
         if self.state.entries:
             self.show()
         for document in list(self.state.documents.values()):
             if document.outline.kernels:
                 await self.status.warm(document)
 
-    def _after_run(self, document: Document) -> None:
+    async def cancel(self, arguments: Arguments) -> CancelResponse:
+        self.on_save.stop()
+        is_no_file = arguments.uri is not None and arguments.path is None
+        return CancelResponse(0 if is_no_file else self.jobs.cancel(arguments.path, arguments.kernel))
+
+    async def _after_run(self, path: Path) -> None:
+        document = self.state.documents.get(path)
+        if document and any(kernel.own_problem for kernel in document.outline.kernels):
+            await self.stored.reload(path)  # a problem may have been picked
         self.show()
-        if self.status.is_behind(document):
+        if document and self.status.is_behind(document):
             self.editor.in_background(self.status.warm(document))
 
     def _settle(self) -> None:

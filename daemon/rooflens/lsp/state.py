@@ -9,7 +9,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from rooflens.analysis.changes import environment_change
-from rooflens.config.settings import Settings
 from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
 from rooflens.model.compilation import CompileResponse
@@ -18,18 +17,20 @@ from rooflens.model.profile_responses import ProfileResponse
 from rooflens.model.trace import TraceResponse
 from rooflens.present.editor.profile_marks import function_name
 from rooflens.service.baselines.shared_files import SharedBaseline, SharedBaselines
-from rooflens.service.bench.freshness import KernelRuns, has_changed, saved_text
+from rooflens.service.bench.freshness import KernelRuns, has_changed
 from rooflens.service.options import JobOptions, Place
-from rooflens.store.runs import Run
+from rooflens.service.queries import StoredFile
+from rooflens.service.requests import BenchRequest, Subject
+from rooflens.service.source_files import current_text, read_source
 from rooflens.targets.target import LOCAL
 from rooflens.worker.protocol import Environment, Location
 
 
 @dataclass
 class ShownRuns(KernelRuns):
-    # Those of a run in this window. `choices` were given with the command itself.
+    # Known only for a run in this window.
     options: JobOptions | None = None
-    choices: Settings | None = None
+    request: BenchRequest | None = None
     options_changed: bool = False
 
 
@@ -63,16 +64,32 @@ class SessionState:
         self.compilations: dict[Path, tuple[CompileResponse, str]] = {}  # each with its time
         self.profiles: dict[tuple[Path, str] | None, ShownProfile] = {}  # by origin, the latest last
         self.traced: ShownTrace | None = None  # the latest
+        self.architecture: str | None = None  # of the latest compilation
+        self.picked_problems: dict[Path, Path | None] = {}  # by the file of a KernelBench solution
         self._teams: dict[Path, SharedBaselines] = {}
 
     def buffers(self) -> dict[str, str]:
         return {str(path): document.text for path, document in self.documents.items()}
+
+    def document(self, path: Path) -> Document:
+        """As saved, if it is not open."""
+        return self.documents.get(path) or Document(path.as_uri(), path, read_source(path), "utf-16")
+
+    def kernels_at(self, subject: Subject) -> list[Runnable]:
+        """Those whose lenses a command belongs to."""
+        document = self.documents.get(subject.path)
+        if document is None:
+            return []
+        at_cursor = document.kernel_at(subject.line) if subject.line else None
+        meant = subject.kernel or (at_cursor and at_cursor.id)
+        return [each for each in document.outline.kernels if meant in (None, each.id)]
 
     def uri_of(self, path: Path) -> str:
         return self.documents[path].uri if path in self.documents else path.as_uri()
 
     def post_compilation(self, path: Path, compilation: CompileResponse) -> None:
         self.compilations[path] = compilation, datetime.now(timezone.utc).isoformat()
+        self.architecture = compilation.asked
 
     def post_profile(self, profiled: ShownProfile) -> None:
         self.profiles.pop(profiled.origin, None)
@@ -89,9 +106,9 @@ class SessionState:
         return [target.name for target, _ in self.places.get(document.path, ())] or [LOCAL]
 
     def shown(self, document: Document, kernel: Runnable) -> list[ShownRuns]:
-        """Those of the targets that a click would run on, and the latest, with any that ran beside it."""
+        """The results to show on the lens: those of the chosen targets, and those of the latest run."""
         latest, chosen = self.entry(document, kernel), self.chosen_targets(document)
-        beside = (latest and latest.choices and latest.choices.target) or []
+        beside = (latest and latest.request and latest.request.target) or []
         every = sorted(self.on_all_targets(document, kernel), key=lambda entry: entry.target)
         return [entry for entry in every if entry is latest or entry.target in (*chosen, *beside)]
 
@@ -105,12 +122,13 @@ class SessionState:
         if entry.options and first.result.environment and not first.record.startup_env:
             self.environments[entry.options.place] = first.result.environment
 
-    def restore(self, path: Path, latest: list[Run], team: SharedBaselines) -> bool:
+    def restore(self, path: Path, found: StoredFile) -> bool:
         """Returns whether anything is new."""
-        changed, self._teams[path] = team != self._teams.get(path, SharedBaselines()), team
-        for key in dict.fromkeys((run.point.kernel, run.point.target) for run in latest):
-            stored = ShownRuns([run for run in latest if (run.point.kernel, run.point.target) == key])
-            shown = self.entries.get(path, {}).get(key)
+        before = self._teams.get(path, SharedBaselines()), self.picked_problems.get(path)
+        changed = before != (found.team, found.problem)
+        self._teams[path], self.picked_problems[path] = found.team, found.problem
+        for stored in (ShownRuns(each.runs) for each in found.runs):
+            shown = self.entries.get(path, {}).get((stored.runs[0].point.kernel, stored.target))
             if shown is None or (stored.results != shown.results and _order(stored) >= _order(shown)):
                 self.post(replace(shown, runs=stored.runs) if shown and _order(stored) == _order(shown) else stored)
                 changed = True
@@ -127,6 +145,9 @@ class SessionState:
     def staleness(self, document: Document, kernel: Runnable, entry: ShownRuns) -> str | None:
         """What has changed since the entry was measured, if anything."""
         changed = self.edit_since(document, kernel, entry) or self._move_since(document, entry)
+        picked = self.picked_problems.get(document.path) if kernel.own_problem in ("no", "maybe") else None
+        if picked and str(picked) != (entry.results[0].problem or str(document.path)):
+            changed = "the problem"
         return changed and f"{changed} has changed"
 
     def edit_since(self, document: Document, kernel: Runnable, entry: ShownRuns) -> str | None:
@@ -145,7 +166,7 @@ class SessionState:
         return environment_change(then, now, run.record.startup_env) if then and now else None
 
     def current_text(self, path: Path) -> str | None:
-        return self.documents[path].text if path in self.documents else saved_text(path)
+        return self.documents[path].text if path in self.documents else current_text(path, {})
 
     def current_line(self, place: Location, document: Document, entry: ShownRuns) -> int | None:
         """Where a line of the code that ran is now, after edits to comments and to other functions."""

@@ -9,18 +9,19 @@ from rooflens.errors import CannotRun
 from rooflens.lsp.client import Editor
 from rooflens.lsp.documents import Document
 from rooflens.lsp.state import SessionState
-from rooflens.service.facade import Service
 from rooflens.service.jobs.fanout import together
 from rooflens.service.options import JobOptions, Place
+from rooflens.service.queries import Queries
+from rooflens.service.requests import TargetRequest
 from rooflens.worker.protocol import DeviceInfo
 
 
 class Status:
-    def __init__(self, editor: Editor, service: Service, state: SessionState, changed: Callable[[], None]) -> None:
+    def __init__(self, editor: Editor, queries: Queries, state: SessionState, changed: Callable[[], None]) -> None:
         self._state = state
         self._changed = changed
         self._editor = editor
-        self._service = service
+        self._queries = queries
         self._found: dict[Place, DeviceInfo | str] = {}  # the device, or what went wrong
         self._starting: set[Place] = set()
 
@@ -30,14 +31,14 @@ class Status:
     def is_behind(self, document: Document) -> bool:
         """Whether a click has started a worker that had failed to start, or had not been tried."""
         return any(
-            self._service.pool.is_warm(place[0]) and not isinstance(self._found.get(place), DeviceInfo)
+            self._queries.is_warm(place[0]) and not isinstance(self._found.get(place), DeviceInfo)
             for place in self._state.places.get(document.path, ())
         )
 
     async def warm(self, document: Document) -> None:
         """Starts the interpreter and imports torch. None of the user's code runs."""
         try:
-            chosen = await self._editor.options(document.uri, document.path)
+            chosen = self._queries.options(TargetRequest(), await self._editor.job_context(document.path, {}))
         except CannotRun as error:
             self._editor.status(
                 uri=document.uri, state="error", python=None, device=None, message=str(error), targets=[]
@@ -53,7 +54,7 @@ class Status:
 
     async def _warm(self, document: Document, options: JobOptions, chosen: list[JobOptions]) -> None:
         key, target = options.place, options.target
-        known, is_warm = self._found.get(key), self._service.pool.is_warm(target)
+        known, is_warm = self._found.get(key), self._queries.is_warm(target)
         # A failure is not tried again at each keystroke, only once a click has got the worker going.
         is_due = known is None or (is_warm if isinstance(known, str) else not is_warm)
         # Opening a file must not take an allocation, or start a login that wants a second factor.
@@ -62,7 +63,7 @@ class Status:
         self._starting.add(key)
         self._send(document, chosen)
         try:
-            described = await self._service.describe(options)
+            described = await self._queries.warm(options)
             self._found[key], self._state.environments[key] = described.device, described.environment
         except CannotRun as error:
             self._found[key] = str(error)

@@ -12,8 +12,8 @@ from pygls.lsp.server import LanguageServer
 from rooflens.lsp.client import Editor
 from rooflens.lsp.state import SessionState
 from rooflens.lsp.stored_results import POLL_SECONDS
+from rooflens.service.queries import Queries
 from rooflens.service.source_files import files_with_kernels
-from rooflens.store import database
 from rooflens.worker.common.source_text import may_hold_source
 
 CHANGED = "rooflens/changed"
@@ -22,11 +22,12 @@ SCAN_LIFETIME_SECONDS = 120.0  # not every editor watches files, and none report
 
 class WorkspaceIndex:
     def __init__(
-        self, server: LanguageServer, editor: Editor, state: SessionState, is_busy: Callable[[], bool]
+        self, server: LanguageServer, editor: Editor, state: SessionState, queries: Queries, is_busy: Callable[[], bool]
     ) -> None:
         self._server = server
         self._editor = editor
         self._state = state
+        self._queries = queries
         self._is_busy = is_busy
         self._scans: dict[Path, tuple[float, set[Path]]] = {}
         self._scanning = asyncio.Lock()
@@ -60,10 +61,10 @@ class WorkspaceIndex:
 
     async def _follow_store(self) -> None:
         """For runs in a terminal or another window."""
-        seen = await asyncio.to_thread(database.revision)
+        seen = await asyncio.to_thread(self._queries.revision)
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            if not self._is_busy() and (now := await asyncio.to_thread(database.revision)) != seen:
+            if not self._is_busy() and (now := await asyncio.to_thread(self._queries.revision)) != seen:
                 seen = now
                 self.announce()
 

@@ -1,11 +1,11 @@
-"""The response of `rooflens baseline`."""
+"""The responses of `rooflens baseline`, and of the editor's diff against one."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
-from rooflens.model.response import SCHEMA
+from rooflens.model.response import Response
 from rooflens.model.results import Baseline
 from rooflens.worker.protocol import Scalar
 
@@ -34,12 +34,19 @@ class BaselineEntry:
 
 
 @dataclass
-class BaselineResponse:
+class BaselineResponse(Response):
     baselines: list[BaselineEntry] = field(default_factory=list)
     changed: int = 0
     files: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    error: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **asdict(self)}
+
+@dataclass
+class FileDiff:
+    uri: str
+    baseline: str  # its text then
+    diff: str
+
+
+@dataclass
+class DiffResponse(Response):
+    files: list[FileDiff] = field(default_factory=list)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from rooflens.model.response import Response
+from rooflens.model.response import TargetResponse
 from rooflens.worker.protocol import Location, Resources
 
 
@@ -15,7 +15,7 @@ class CompileFailure:
 
 
 @dataclass
-class CompileResponse(Response):
+class CompileResponse(TargetResponse):
     path: str | None = None
     arch: str | None = None
     asked: str | None = None  # the architecture or card as it was named

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rooflens.model.response import Response
+from rooflens.model.response import TargetResponse
 
 Status = Literal["ok", "missing", "warning", "skipped", "failed"]
 
@@ -20,7 +20,7 @@ class Finding:
 
 
 @dataclass
-class DoctorResponse(Response):
+class DoctorResponse(TargetResponse):
     checks: list[Finding] = field(default_factory=list)
     ready: list[str] = field(default_factory=list)  # the targets on which kernels can run
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from rooflens.model.response import Response
+from rooflens.model.response import TargetResponse
 from rooflens.worker.protocol import DeviceInfo, DeviceKind, Scalar, Specs
 
 
@@ -59,7 +59,7 @@ class DeviceEntry:
 
 
 @dataclass
-class DevicesResponse(Response):
+class DevicesResponse(TargetResponse):
     devices: list[DeviceEntry] = field(default_factory=list)
 
 
@@ -74,12 +74,12 @@ class CardEntry:
 
 
 @dataclass
-class CardsResponse(Response):
+class CardsResponse(TargetResponse):
     cards: list[CardEntry] = field(default_factory=list)
 
 
 @dataclass
-class OccupancyResponse(Response):
+class OccupancyResponse(TargetResponse):
     found: Occupancy | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Matmul:
 
 
 @dataclass
-class MeasureResponse(Response):
+class MeasureResponse(TargetResponse):
     device: DeviceInfo | None = None
     card: str | None = None
     bandwidth: list[Bandwidth] = field(default_factory=list)

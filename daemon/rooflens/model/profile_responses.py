@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rooflens.model.profile import ProfiledKernel, Range, Transfer
-from rooflens.model.response import Response
+from rooflens.model.response import TargetResponse
 from rooflens.worker.protocol import Location, Scalar
 
 
@@ -38,7 +38,7 @@ class Counter:
 
 
 @dataclass
-class ProfileResponse(Response):
+class ProfileResponse(TargetResponse):
     format: str | None = None
     devices: list[str] = field(default_factory=list)
     kernel_launches: int | None = None
@@ -88,14 +88,14 @@ class Profiler:
 
 
 @dataclass
-class ProfilersResponse(Response):
+class ProfilersResponse(TargetResponse):
     profilers: list[Profiler] = field(default_factory=list)
     device: str | None = None
     preferred: str | None = None  # for a decorated kernel
 
 
 @dataclass
-class CountersResponse(Response):
+class CountersResponse(TargetResponse):
     tool: str | None = None
     counters: list[Counter] = field(default_factory=list)
 

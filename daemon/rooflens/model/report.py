@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from rooflens.model.response import Response
+from rooflens.model.response import TargetResponse
 
 
 @dataclass
-class ReportResponse(Response):
+class ReportResponse(TargetResponse):
     """These fields are public JSON."""
 
     file: str | None = None
@@ -16,3 +16,14 @@ class ReportResponse(Response):
     results: int | None = None
     traces: int | None = None
     profiles: int | None = None
+
+
+@dataclass
+class PageResponse(TargetResponse):
+    html: str | None = None
+    file: str | None = None
+
+
+@dataclass
+class KernelsResponse(TargetResponse):
+    kernels: list[dict[str, object]] = field(default_factory=list)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
-from rooflens.model.response import SCHEMA
+from rooflens.model.response import Response
 from rooflens.worker.common.ratios import Change
 from rooflens.worker.protocol import CacheMode, DeviceInfo, Environment, Location, Mismatch, Resources, Scalar
 
@@ -137,6 +137,7 @@ class Result:
     commit: str | None = None
     modified: bool | None = None  # its source differs from that commit's
     target: str = "local"
+    problem: str | None = None  # the KernelBench problem's file, if it is not `path`
 
     @property
     def is_slower(self) -> bool:
@@ -151,7 +152,7 @@ class Result:
 
 @dataclass
 class SkippedKernel:
-    """A decorated function that importing its file did not define."""
+    """A kernel that a run of its file or folder left out."""
 
     name: str
     path: str
@@ -160,18 +161,20 @@ class SkippedKernel:
 
 
 @dataclass
-class BenchReport:
+class BenchReport(Response):
     results: list[Result] = field(default_factory=list)
     skipped: list[SkippedKernel] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     cancelled: bool = False
-    error: str | None = None
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancelled
+
+    def cancel(self) -> None:
+        self.cancelled = True
 
     @property
     def exit_status(self) -> int:
         if self.error or self.cancelled:
             return 2
         return int(any(result.status != "ok" or result.is_slower for result in self.results))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **asdict(self)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from rooflens.model.response import Response
+from rooflens.model.response import TargetResponse
 
 
 @dataclass
@@ -19,7 +19,7 @@ class TargetEntry:
 
 
 @dataclass
-class TargetsResponse(Response):
+class TargetsResponse(TargetResponse):
     file: str | None = None
     targets: list[TargetEntry] = field(default_factory=list)
     ssh_hosts: list[str] = field(default_factory=list)  # in the ssh config, and not yet targets
@@ -40,6 +40,6 @@ class DeviceChoice:
 
 
 @dataclass
-class CheckResponse(Response):
+class CheckResponse(TargetResponse):
     steps: list[CheckStep] = field(default_factory=list)
     devices: list[DeviceChoice] = field(default_factory=list)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rooflens.model.response import Response
+from rooflens.model.response import TargetResponse
 from rooflens.model.results import Basis, Bound, Roof
 from rooflens.worker.protocol import CacheMode, DeviceInfo, Routine, Work
 
@@ -101,10 +101,16 @@ class Trace:
 
 
 @dataclass
-class TraceResponse(Trace, Response):
+class TraceResponse(Trace, TargetResponse):
     compiled: Trace | None = None
     reference: Trace | None = None
     files: list[str] = field(default_factory=list)
+    _sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """A kernel's files, as they ran."""
+        return self._sources
 
     @property
     def exit_status(self) -> int:
@@ -113,3 +119,9 @@ class TraceResponse(Trace, Response):
         return int(
             bool(self.error) or any(each.status != "ok" for each in (self, self.compiled, self.reference) if each)
         )
+
+
+@dataclass
+class ExpressionResponse(TargetResponse):
+    expression: str | None = None
+    names: list[str] = field(default_factory=list)  # of the tensors that need shapes

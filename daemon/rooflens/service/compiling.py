@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from rooflens.analysis.occupancy import check_block
 from rooflens.analysis.resources import with_occupancy
 from rooflens.config.settings import resolve_includes
 from rooflens.discovery.gpu_functions import CUDA_SUFFIXES, GpuFunction, defined_at, gpu_functions
+from rooflens.discovery.outline import outline
 from rooflens.errors import CannotRun
 from rooflens.model.compilation import CompileFailure, CompileResponse
-from rooflens.service.bench.selection import Selection
-from rooflens.service.hardware.roofs import load_table
+from rooflens.model.response import Response
+from rooflens.service.hardware.architectures import architecture, wanted_architecture
 from rooflens.service.jobs.runner import Runner, answer_of
+from rooflens.service.requests import CompileRequest, Subject
+from rooflens.service.scope import Scope
+from rooflens.service.selection import select_one, text_of
 from rooflens.worker import protocol
 
 _NO_LAUNCH = (
@@ -23,88 +28,82 @@ _NO_LAUNCH = (
 )
 
 
-def architecture(given: str) -> tuple[str, int | None]:
-    """From sm_90, 9.0, gfx942 or a card's name. A card also has its number of SMs or CUs."""
-    spelling = given.strip().lower()
-    if found := re.fullmatch(r"(?:(?:sm|compute)_?)?([5-9]|1[0-3])\.?(\d[af]?)", spelling):
-        return f"sm_{found[1]}{found[2]}", None
-    if re.fullmatch(r"gfx(9|1[0-3])\d[0-9a-c]", spelling):
-        return spelling, None
-    table = load_table()
-    with contextlib.suppress(CannotRun):
-        card = table.named(given)
-        if card.arch and re.fullmatch(r"sm_\w+|gfx\w+", card.arch):
-            return card.arch, card.units
-    raise CannotRun(f"{given!r} is no architecture. Name one such as sm_90 or gfx942, or a card such as H100.")
+async def compile_file(request: CompileRequest, scope: Scope) -> Response:
+    return await scope.on_each_target(request, partial(_on_target, request, scope), request.subject.path.parent)
 
 
-async def present_architecture(runner: Runner) -> str | None:
-    """Of the GPU that kernels would run on."""
-    gpus = [each for each in (await runner.survey()).devices if each.kind in ("cuda", "rocm")]
-    chosen = [each for each in gpus if each.id == runner.options.device] or gpus
-    return chosen[0].specs.arch if chosen else None
+async def _on_target(request: CompileRequest, scope: Scope, runner: Runner) -> CompileResponse:
+    text, answer = text_of(request.subject.path, scope.context), CompileResponse()
+    answer.asked, answer.path = await wanted_architecture(runner, scope.context), str(request.subject.path)
+    with answer.keeping_errors():
+        answer.arch, units = architecture(answer.asked)
+        _check(request, answer.arch)
+        functions = gpu_functions(text, request.subject.path.suffix)
+        # A name is that of a GPU function, or else of a kernel that launches some.
+        name, is_cuda = request.subject.name, request.subject.path.suffix in CUDA_SUFFIXES
+        wanted = name if is_cuda or any(each.name == name for each in functions) else None
+
+        tree = scope.context.tree(request.subject.path.parent)
+        tree.buffers[answer.path] = text
+        job: protocol.Job
+        if is_cuda:
+            job = protocol.CompileCudaJob(tree, answer.path, answer.arch, _nvcc_flags(request, scope, runner))
+        else:
+            launcher = Subject(path=request.subject.path, name=None if wanted else name)
+            selector = protocol.CaseSelector(answer.path, name=launcher.name)
+            if outline(text).kernels:
+                selection = await select_one(launcher, request, scope)
+                tree, selector = selection.tree, selection.selector
+            job = protocol.CompileTritonJob(tree, selector, answer.arch, units)
+        transcript = await runner.run(job, runner.options.timeout)
+        _add_compiled(answer, answer_of(transcript, protocol.Compiled, runner.options.timeout), wanted, request.block)
+        answer.sources.update({**transcript.sources(), answer.path: text})
+
+        if not answer.failures and (is_cuda or answer.kernels) and wanted == name:
+            answer.notes += _left_out(answer, text, [each for each in functions if wanted in (None, each.name)])
+        if not (answer.kernels or answer.failures or answer.notes):
+            named = f" called {name}" if name else ""
+            raise CannotRun(f"{answer.path} has no __global__ function{named}." if is_cuda else _NO_LAUNCH)
+    return answer
 
 
-async def required_architecture(runner: Runner) -> str:
-    """The one that was named, or else the GPU's."""
-    arch = runner.options.arch or await present_architecture(runner)
-    if arch is None:
-        raise CannotRun("There is no GPU here to take the architecture from. Name one, as in --arch sm_90.")
-    return arch
+def _nvcc_flags(request: CompileRequest, scope: Scope, runner: Runner) -> list[str]:
+    """The project's folders are named too, since an editor's root may be a monorepo above them."""
+    context, folder = scope.context, request.subject.path.parent
+    root, project = Path(context.tree(folder).root), context.project(folder)
+    own = [f"-I{project}", f"-I{project / 'include'}"] if project != root else []
+    return [*resolve_includes([*runner.options.nvcc_flags], root), *resolve_includes(request.flags, context.cwd), *own]
 
 
-async def compile_file(
-    answer: CompileResponse, selection: Selection, arch: str, block: int | None, flags: list[str], runner: Runner
-) -> None:
-    path, is_cuda = str(selection.path), selection.path.suffix in CUDA_SUFFIXES
-    answer.path, answer.asked = path, arch
-    answer.arch, units = architecture(arch)
-    _check(selection, answer.arch, block, flags)
-    functions = gpu_functions(selection.text, selection.path.suffix)
-    # A name is that of a GPU function, or else of a decorated one that launches some.
-    wanted = selection.name if is_cuda or any(each.name == selection.name for each in functions) else None
-    buffers = {**selection.other_buffers, path: selection.text}
-    source = protocol.BenchJob(
-        path, str(selection.root), str(selection.cwd), buffers, name=None if wanted else selection.name
-    )
-    job = protocol.CompileJob(
-        source, answer.arch, resolve_includes([*runner.options.nvcc_flags, *flags], selection.root), units
-    )
-    transcript = await runner.run(job, runner.options.timeout)
-    compiled = answer_of(transcript, protocol.Compiled, runner.options.timeout)
+def _add_compiled(answer: CompileResponse, compiled: protocol.Compiled, wanted: str | None, block: int | None) -> None:
     kernels = [each for each in compiled.resources if not wanted or wanted in re.findall(r"\w+", each.name)]
     answer.kernels = [with_occupancy(replace(k, block=min(block, k.block or block)) if block else k) for k in kernels]
     answer.compiler, answer.notes = compiled.compiler, compiled.notes
     answer.failures = [CompileFailure(failed.message, failed.frames) for failed in compiled.failures]
-    answer.sources.update({**transcript.sources(), path: selection.text})
     if block and (bounded := [each.name for each in answer.kernels if each.block != block]):
         answer.notes.append(
             f"{', '.join(bounded)} cannot launch with {block} threads: __launch_bounds__ stands instead."
         )
-    if not answer.failures and (is_cuda or answer.kernels) and wanted == selection.name:
-        answer.notes += _left_out(answer, selection, [each for each in functions if wanted in (None, each.name)])
-    if not (answer.kernels or answer.failures or answer.notes):
-        named = f" called {selection.name}" if selection.name else ""
-        raise CannotRun(f"{path} has no __global__ function{named}." if is_cuda else _NO_LAUNCH)
 
 
-def _check(selection: Selection, arch: str, block: int | None, flags: list[str]) -> None:
-    if selection.path.suffix == ".py":
-        if block is not None or flags:
+def _check(request: CompileRequest, arch: str) -> None:
+    path, block = request.subject.path, request.block
+    if path.suffix == ".py":
+        if block is not None or request.flags:
             raise CannotRun("--block and nvcc's flags are for CUDA files. Triton takes num_warps at the launch.")
-    elif selection.path.suffix not in CUDA_SUFFIXES:
-        raise CannotRun(f"{selection.path} is neither Python nor CUDA. Give a .py file with Triton kernels, or a .cu.")
+    elif path.suffix not in CUDA_SUFFIXES:
+        raise CannotRun(f"{path} is neither Python nor CUDA. Give a .py file with Triton kernels, or a .cu.")
     elif arch.startswith("gfx"):
         raise CannotRun(f"nvcc compiles only for NVIDIA GPUs, and {arch} is AMD's. Name one such as sm_90.")
     elif block is not None:
         check_block(block)
 
 
-def _left_out(answer: CompileResponse, selection: Selection, functions: list[GpuFunction]) -> list[str]:
+def _left_out(answer: CompileResponse, text: str, functions: list[GpuFunction]) -> list[str]:
     built = {defined_at(functions, each.name, each.line or 0) for each in answer.kernels if each.path == answer.path}
     cause = "it is a template that this file never instantiates, or under an #if"
-    if selection.path.suffix == ".py":
-        functions = [each for each in functions if f"{each.name}[" in selection.text]  # the rest are helpers
+    if str(answer.path).endswith(".py"):
+        functions = [each for each in functions if f"{each.name}[" in text]  # the rest are helpers
         cause = "no decorated function launched it"
     return [
         f"{each.name!r} on line {each.name_line} was not compiled: {cause}." for each in functions if each not in built

@@ -11,32 +11,34 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from rooflens.config.paths import database_path, settings_path
+from rooflens.config.paths import settings_path
 from rooflens.config.settings import Settings
 from rooflens.errors import CannotRun
 from rooflens.model.doctor import DoctorResponse, Finding
-from rooflens.model.profile_responses import ProfilersResponse
 from rooflens.model.targets import CheckResponse
 from rooflens.service import targets
 from rooflens.service.hardware.roofs import load_table
 from rooflens.service.jobs.runner import OWN_JOB_SECONDS, Runner
 from rooflens.service.options import JobOptions, definitions, resolve_options
 from rooflens.service.profile import tools
-from rooflens.store import database
+from rooflens.service.requests import DoctorRequest
+from rooflens.service.scope import Scope
+from rooflens.store.database import Store
 from rooflens.targets.pool import Pool
 from rooflens.targets.target import LOCAL
 from rooflens.waiting import within
 from rooflens.worker import protocol
 
-NO_PROJECT = Path("/")  # no folder lies above it, so no pyproject.toml applies
+NO_PROJECT = Path("/")  # so that no project's pyproject.toml applies
+TARGET_SECONDS = 60.0
 STORE_WAIT_SECONDS = 3.0
 TRIAL_ARCH = "sm_80"  # every nvcc since CUDA 11 knows it
 
 
-async def diagnose(
-    answer: DoctorResponse, near: Path, given: JobOptions, named: list[str], python_is_named: bool
-) -> None:
-    """`given` is what the flags alone say, and `near` a file in the project whose settings apply."""
+async def diagnose(request: DoctorRequest, scope: Scope) -> DoctorResponse:
+    answer, named, near = DoctorResponse(), request.target or [], scope.context.folder
+    flags = request.model_copy(update={"target": None, "timeout": request.timeout or TARGET_SECONDS})
+    (given,) = scope.options(flags, NO_PROJECT)
     python, defined = given.target.python, []
     in_project = [given]
 
@@ -51,7 +53,7 @@ async def diagnose(
         return _presence(known.path)
 
     files = [_attempt("settings", settings), _attempt("hardware.toml", _hardware_file)]
-    files += [listed := _attempt("targets.toml", targets_file), _store()]
+    files += [listed := _attempt("targets.toml", targets_file), _store(scope.store)]
     for name in named if listed.status == "ok" else ():
         if name not in (LOCAL, *defined):
             definitions().target(name, python)  # a mistyped name is an error in the command, and this explains it
@@ -65,7 +67,7 @@ async def diagnose(
         if options.target.launcher and name not in named:
             advice = f"Not entered, since that may queue a job. Run: rooflens doctor --target {shlex.quote(name)}"
             return [Finding("launcher", "skipped", shlex.join(options.target.launcher), advice)]
-        target = replace(options.target, python=python) if python_is_named and named else options.target
+        target = replace(options.target, python=python) if request.python and named else options.target
         visit = _TargetExaminer(JobOptions(target, in_project[0].device if name in chosen else None, given.timeout))
         await visit.run()
         if visit.can_run:
@@ -79,12 +81,13 @@ async def diagnose(
         answer.checks += [replace(each, target=name) for each in findings]
     answer.checks += files
     answer.ready.sort(key=names.index)
+    return answer
 
 
 def _attempt(name: str, check: Callable[[], str]) -> Finding:
     try:
         return Finding(name, "ok", check())
-    except (CannotRun, database.StoreUnavailable) as error:
+    except CannotRun as error:
         return Finding(name, "failed", remedy=str(error))
 
 
@@ -97,16 +100,16 @@ def _hardware_file() -> str:
     return _presence(settings_path("hardware.toml"))
 
 
-def _store() -> Finding:
-    path = database_path()
+def _store(store: Store) -> Finding:
+    path = store.path
 
     def inspect(connection: sqlite3.Connection) -> str:
         if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise CannotRun(f"{path} is damaged ({verdict}). Move it aside, and a new history begins.")
         return f"{path}, runs kept: {connection.execute('SELECT count(*) FROM runs').fetchone()[0]:,}"
 
-    finding = _attempt("store", lambda: database.transact(inspect, write=True, wait=STORE_WAIT_SECONDS))
-    if (notices := database.take_notices()) and finding.status == "ok":
+    finding = _attempt("store", lambda: store.transact(inspect, write=True, wait=STORE_WAIT_SECONDS))
+    if (notices := store.take_notices()) and finding.status == "ok":
         return replace(finding, status="warning", remedy=" ".join(notices))
     return finding
 
@@ -144,7 +147,7 @@ class _TargetExaminer:
         check = CheckResponse()
         try:
             with contextlib.suppress(CannotRun):  # the step that failed holds the message
-                await targets.check(check, self._runner)
+                await targets.take_steps(check, self._runner)
         finally:
             self.findings += [
                 Finding(step.name, "ok", step.detail) if step.ok else Finding(step.name, "failed", remedy=step.detail)
@@ -170,7 +173,9 @@ class _TargetExaminer:
         with tempfile.TemporaryDirectory(prefix="rooflens-") as name:
             path = Path(name).resolve() / "trial.cu"
             path.write_text("__global__ void trial() {}\n")
-            job = protocol.CompileJob(protocol.BenchJob(str(path), str(path.parent), str(path.parent), {}), TRIAL_ARCH)
+            job = protocol.CompileCudaJob(
+                protocol.SourceTree(str(path.parent), str(path.parent)), str(path), TRIAL_ARCH
+            )
             transcript = await self._runner.run(job, OWN_JOB_SECONDS)
         compiled, failed = transcript.last(protocol.Compiled), transcript.last(protocol.Failed)
         if compiled and not compiled.failures:
@@ -182,7 +187,7 @@ class _TargetExaminer:
         return Finding("nvcc", "missing", remedy=f"Only CUDA sources need it. {cause}")
 
     async def _profilers(self) -> list[Finding]:
-        await tools.check(answer := ProfilersResponse(), self._runner)
+        answer = await tools.installed_profilers(self._runner)
         return [
             Finding(each.name, "ok", ", ".join(filter(None, (each.version, each.path))))
             if each.found

@@ -1,63 +1,83 @@
-"""Benchmarks files on any number of targets, with workers and roofs that stay warm."""
+"""The one way into every use case. A front builds a request, calls `Service.handle`, and shows the response."""
 
 from __future__ import annotations
 
+import asyncio
+import pkgutil
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
 from rooflens.errors import CannotRun
-from rooflens.model.results import BenchReport, Result
-from rooflens.service.bench.file_run import FileRun, Observer
-from rooflens.service.bench.selection import Selection
+from rooflens.model.response import Response
+from rooflens.service import requests
+from rooflens.service.context import Context
 from rooflens.service.hardware.roofs import Roofs
-from rooflens.service.jobs.fanout import named, together
-from rooflens.service.jobs.runner import Runner
-from rooflens.service.options import JobOptions
-from rooflens.store import database
+from rooflens.service.scope import Scope
+from rooflens.store.database import Store
 from rooflens.targets.link import Consent
 from rooflens.targets.pool import Pool
-from rooflens.worker import protocol
 
-Plan = list[tuple[Selection, JobOptions]]
+
+class _UseCase(NamedTuple):
+    """`function` takes the request and a `Scope`. One that runs on each target also takes that target's `Runner`."""
+
+    function: str  # named, not imported, so that no command pays for another's imports
+    on_each_target: bool = False
+
+
+_USE_CASES: dict[type[requests.Request], _UseCase] = {
+    requests.BenchRequest: _UseCase("bench.run:bench"),
+    requests.BaselineRequest: _UseCase("baselines.actions:act"),
+    requests.DiffRequest: _UseCase("baselines.diff:diff"),
+    requests.ReportRequest: _UseCase("report.gather:gather"),
+    requests.TraceRequest: _UseCase("trace.run:trace"),
+    requests.ExpressionRequest: _UseCase("trace.run:check_expression"),
+    requests.CompileRequest: _UseCase("compiling:compile_file"),
+    requests.RecordRequest: _UseCase("profile.recording:record"),
+    requests.AnalyzeRequest: _UseCase("profile.analyze:analyze"),
+    requests.ProfilersRequest: _UseCase("profile.tools:list_profilers", on_each_target=True),
+    requests.CountersRequest: _UseCase("profile.tools:list_counters", on_each_target=True),
+    requests.DevicesRequest: _UseCase("hardware.devices:overview", on_each_target=True),
+    requests.AttributesRequest: _UseCase("hardware.devices:attributes", on_each_target=True),
+    requests.CardsRequest: _UseCase("hardware.devices:list_cards", on_each_target=True),
+    requests.OccupancyRequest: _UseCase("hardware.devices:launch_occupancy", on_each_target=True),
+    requests.CeilingsRequest: _UseCase("hardware.measure:measure", on_each_target=True),
+    requests.ListTargetsRequest: _UseCase("targets:list_targets"),
+    requests.AddTargetRequest: _UseCase("targets:add_target"),
+    requests.CheckTargetRequest: _UseCase("targets:check_target", on_each_target=True),
+    requests.DoctorRequest: _UseCase("doctor:diagnose"),
+}
 
 
 class Service:
-    def __init__(self, consent: Consent | None = None) -> None:
-        self.pool = Pool(consent)
-        self.roofs = Roofs()
+    """Holds what outlasts a request: warm workers, the store and measured ceilings."""
 
-    async def describe(self, options: JobOptions) -> protocol.Described:
-        """Where kernels would run. Leaves the worker warm."""
-        return await Runner(self.pool, options, may_ask=False).describe()
+    def __init__(self, consent: Consent | None = None, pool: Pool | None = None) -> None:
+        self._pool = pool or Pool(consent)
+        self._store = Store()
+        self._roofs = Roofs(self._store)
 
-    async def bench(self, plan: Plan, report: BenchReport, observer: Observer) -> set[str]:
-        """Each target goes through its files while the others do. A cancelled run keeps what it finished.
-
-        Returns the keys of the sweep that some kernel took, or might have if its file had loaded.
-        """
-        swept: set[str] = set()
-        errors: dict[str, str] = {}
-        names = list(dict.fromkeys(options.target.name for _, options in plan))
-
-        async def on_target(name: str) -> None:
-            try:
-                for selection, options in plan:
-                    if options.target.name == name:
-                        swept.update(await FileRun(self.pool, self.roofs, selection, options, report, observer).run())
-            except CannotRun as error:
-                errors[name] = named(name, str(error)) if len(names) > 1 else str(error)
-
+    async def handle(self, request: requests.Request, context: Context) -> Response:
+        """Neither a failure nor a cancellation is raised. The response says so, and keeps what was finished."""
+        use_case, scope = _USE_CASES[type(request)], self.scope(context)
+        function: Callable[..., Any] = pkgutil.resolve_name(f"rooflens.service.{use_case.function}")
+        response: Response
         try:
-            await together(list(map(on_target, names)))
-        finally:
-            report.warnings = list(dict.fromkeys(report.warnings + database.take_notices()))
-            report.skipped = [each for at, each in enumerate(report.skipped) if each not in report.skipped[:at]]
-            if len(names) > 1:
-                _side_by_side(report.results, names)
-        if errors:
-            raise CannotRun(" ".join(errors[name] for name in names if name in errors))
-        return swept
+            if use_case.on_each_target:
+                assert isinstance(request, requests.TargetRequest)
+                response = await scope.on_each_target(request, partial(function, request, scope))
+            else:
+                response = await function(request, scope)
+        except CannotRun as error:
+            response = request.response(error=str(error))
+        except asyncio.CancelledError:
+            response = request.cancelled()
+        response.warnings[:] = dict.fromkeys([*response.warnings, *self._store.take_notices()])
+        return response
 
+    def scope(self, context: Context) -> Scope:
+        return Scope(context, self._pool, self._store, self._roofs)
 
-def _side_by_side(results: list[Result], targets: list[str]) -> None:
-    results.sort(key=lambda result: targets.index(result.target))
-    order: dict[str, int] = {}
-    places = [order.setdefault(f"{r.path}:{r.line}:{r.name}:{r.params}", len(order)) for r in results]
-    results[:] = [result for _, result in sorted(zip(places, results), key=lambda pair: pair[0])]
+    async def close(self) -> None:
+        await self._pool.close()

@@ -35,12 +35,12 @@ class JobOptions:
         return self.target, self.device
 
 
-def resolve_options(path: Path, python: str | None, *choices: Settings) -> list[JobOptions]:
+def resolve_options(near: Path, python: str | None, *choices: Settings) -> list[JobOptions]:
     """One for each target. Earlier choices win, and the project's come last. A project cannot name a program to run.
 
-    `python` is an interpreter on this machine.
+    `near` is a folder in the project, and `python` an interpreter on this machine.
     """
-    folder = next((folder for folder in path.parents if (folder / "pyproject.toml").is_file()), None)
+    folder = next((folder for folder in (near, *near.parents) if (folder / "pyproject.toml").is_file()), None)
     project = read_project_settings(folder / "pyproject.toml") if folder else Settings()
     include = [IncludePattern(pattern) for choice in choices for pattern in choice.include or ()]
     include += [IncludePattern(pattern, str(folder)) for pattern in project.include or ()]

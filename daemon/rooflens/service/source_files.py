@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from rooflens.discovery.outline import MAX_SOURCE_CHARACTERS, outline
@@ -22,6 +23,14 @@ def read_source(path: Path) -> str:
     if data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in data:
         raise CannotRun(f"{path} is UTF-16 or binary, which Python cannot run. Save it as UTF-8.")
     return decode_source(data)
+
+
+def current_text(path: Path, buffers: Mapping[str, str]) -> str | None:
+    """The editor's text if it has the file open, and otherwise the saved one."""
+    try:
+        return buffers[str(path)] if str(path) in buffers else read_source(path)
+    except CannotRun:
+        return None
 
 
 def files_with_kernels(folder: Path) -> list[Path]:

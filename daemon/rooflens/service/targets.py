@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import replace
-from typing import Any
 
 from rooflens.errors import CannotRun
 from rooflens.model.targets import CheckResponse, CheckStep, DeviceChoice, TargetEntry, TargetsResponse
 from rooflens.service.jobs.runner import Runner
 from rooflens.service.options import definitions
+from rooflens.service.requests import AddTargetRequest, CheckTargetRequest, Request
+from rooflens.service.scope import Scope
 from rooflens.targets import launch
 from rooflens.targets.early_start import default_python
 from rooflens.targets.ssh import config
@@ -20,8 +21,8 @@ from rooflens.worker import protocol
 FILES, TORCH, DEVICES, PROFILERS = "files", "torch", "devices", "profilers"
 
 
-def list_targets(answer: TargetsResponse) -> None:
-    known, python = definitions(), default_python()
+async def list_targets(_request: Request, _scope: Scope) -> TargetsResponse:
+    answer, known, python = TargetsResponse(), definitions(), default_python()
     answer.file, answer.targets = str(known.path), [TargetEntry(LOCAL, python=python)]
     for name in known.names:
         try:
@@ -31,19 +32,28 @@ def list_targets(answer: TargetsResponse) -> None:
             answer.targets.append(TargetEntry(name, error=str(error)))
     taken = {word for each in answer.targets for word in (each.name, each.host)}
     answer.ssh_hosts = [alias for alias in config.aliases() if alias not in taken]
+    return answer
 
 
-def add_target(answer: TargetsResponse, name: str, given: dict[str, Any]) -> None:
+async def add_target(request: AddTargetRequest, scope: Scope) -> TargetsResponse:
     """With nothing but a name, that is taken for a host."""
-    table = {key: value for key, value in given.items() if value not in (None, "", [])}
+    name = request.name
+    table = {key: value for key, value in request.table.items() if value not in (None, "", [])}
     definitions().add(
         name, table if table.keys() & {"host", "launcher", "python", "setup"} else {"host": name, **table}
     )
-    list_targets(answer)
-    answer.added = name
+    return replace(await list_targets(request, scope), added=name)
 
 
-async def check(answer: CheckResponse, runner: Runner) -> None:
+async def check_target(_request: CheckTargetRequest, _scope: Scope, runner: Runner) -> CheckResponse:
+    answer = CheckResponse()
+    with answer.keeping_errors():
+        await take_steps(answer, runner)
+    return answer
+
+
+async def take_steps(answer: CheckResponse, runner: Runner) -> None:
+    """Records each step as it goes, so that a caller who stops waiting sees how far it came."""
     target = runner.options.target
     steps = {step.name: step for step in _planned(target)}
     answer.steps, current = list(steps.values()), CONNECTION

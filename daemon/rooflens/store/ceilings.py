@@ -9,7 +9,7 @@ from datetime import datetime
 
 from pydantic import TypeAdapter, ValidationError
 
-from rooflens.store.database import transact
+from rooflens.store.database import Connection
 from rooflens.worker.protocol import BandwidthPoint, DeviceInfo
 
 ProbeValue = list[BandwidthPoint] | float | None
@@ -31,9 +31,9 @@ def device_key(device: DeviceInfo, env: dict[str, str]) -> str:
     return json.dumps(parts, sort_keys=True)
 
 
-def load(key: str) -> dict[str, Probe]:
+def load(database: Connection, key: str) -> dict[str, Probe]:
     query = "SELECT probe, value, rounds, quiet, measured_at FROM ceilings WHERE device = ?"
-    rows = transact(lambda database: database.execute(query, (key,)).fetchall())
+    rows = database.execute(query, (key,)).fetchall()
     probes = {}
     for name, value, rounds, quiet, when in rows:
         with contextlib.suppress(ValidationError, TypeError, ValueError):  # it is measured again and replaced
@@ -42,11 +42,11 @@ def load(key: str) -> dict[str, Probe]:
     return probes
 
 
-def forget(key: str) -> None:
-    transact(lambda database: database.execute("DELETE FROM ceilings WHERE device = ?", (key,)).rowcount, write=True)
+def forget(database: Connection, key: str) -> None:
+    database.execute("DELETE FROM ceilings WHERE device = ?", (key,))
 
 
-def save(key: str, probes: dict[str, Probe]) -> None:
+def save(database: Connection, key: str, probes: dict[str, Probe]) -> None:
     rows = [
         (
             key,
@@ -59,4 +59,4 @@ def save(key: str, probes: dict[str, Probe]) -> None:
         for name, probe in probes.items()
     ]
     statement = "INSERT OR REPLACE INTO ceilings VALUES (?, ?, ?, ?, ?, ?)"
-    transact(lambda database: database.executemany(statement, rows).rowcount, write=True)
+    database.executemany(statement, rows)

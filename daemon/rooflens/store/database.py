@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from rooflens.config.paths import database_path
+from rooflens.errors import CannotRun
 from rooflens.store.schema import MIGRATIONS
 
 WAIT_SECONDS = 20.0  # for another writer
 
 _T = TypeVar("_T")
-_notices: list[str] = []
-_one_at_a_time = threading.Lock()
+_one_at_a_time = threading.Lock()  # for the whole process, since its locks on a file are shared by all its threads
 
 
-class StoreUnavailable(Exception):
+class StoreUnavailable(CannotRun):
     pass
 
 
@@ -31,42 +31,76 @@ class Connection(sqlite3.Connection):
     notices: list[str]
 
 
-def revision() -> bytes:
-    """Changes with every write, by any process: SQLite counts them in the file's header."""
-    try:
-        # Closing any descriptor of a file drops this process's locks on it, so none may be held now.
-        with _one_at_a_time, open(database_path(), "rb") as file:
-            return file.read(28)[24:] + str(os.fstat(file.fileno()).st_ino).encode()
-    except OSError:
-        return b""
+class Store:
+    """The user's database, and what the user has yet to be told about it."""
 
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or database_path()
+        self._notices: list[str] = []
 
-def take_notices() -> list[str]:
-    """What the user has yet to be told about the store."""
-    return [_notices.pop(0) for _ in range(len(_notices))]
+    def take_notices(self) -> list[str]:
+        notices, self._notices = self._notices, []
+        return list(dict.fromkeys(notices))
 
-
-def transact(work: Callable[[Connection], _T], *, write: bool = False, wait: float = WAIT_SECONDS) -> _T:
-    """All of `work` happens, or none."""
-    path = database_path()
-    if not _one_at_a_time.acquire(timeout=wait):
-        raise StoreUnavailable(f"{path} is busy. Try again.")
-    try:
-        inode = _create(path)
+    def revision(self) -> bytes:
+        """Changes with every write, by any process: SQLite counts them in the file's header."""
         try:
-            return _attempt(path, work, write, wait)
-        except sqlite3.DatabaseError as error:
-            if type(error) is not sqlite3.DatabaseError:  # the subclasses are locks, full disks and the like
-                raise
-            _set_aside(path, inode, error)
-        _create(path)
-        return _attempt(path, work, write, wait)
-    except (OSError, sqlite3.Error, UnicodeError) as error:
-        advice = "Move it aside, or set ROOFLENS_HOME to a folder you can write."
-        advice = "Another program holds it: try again." if "locked" in str(error) else advice
-        raise StoreUnavailable(f"{path} cannot be used ({error}). {advice}") from error
-    finally:
-        _one_at_a_time.release()
+            # Closing any descriptor of a file drops this process's locks on it, so none may be held now.
+            with _one_at_a_time, open(self.path, "rb") as file:
+                return file.read(28)[24:] + str(os.fstat(file.fileno()).st_ino).encode()
+        except OSError:
+            return b""
+
+    def transact(self, work: Callable[[Connection], _T], *, write: bool = False, wait: float = WAIT_SECONDS) -> _T:
+        """All of `work` happens, or none."""
+        path = self.path
+        if not _one_at_a_time.acquire(timeout=wait):
+            raise StoreUnavailable(f"{path} is busy. Try again.")
+        try:
+            inode = _create(path)
+            try:
+                return self._attempt(work, write, wait)
+            except sqlite3.DatabaseError as error:
+                if type(error) is not sqlite3.DatabaseError:  # the subclasses are locks, full disks and the like
+                    raise
+                self._set_aside(inode, error)
+            _create(path)
+            return self._attempt(work, write, wait)
+        except (OSError, sqlite3.Error, UnicodeError) as error:
+            advice = "Move it aside, or set ROOFLENS_HOME to a folder you can write."
+            advice = "Another program holds it: try again." if "locked" in str(error) else advice
+            raise StoreUnavailable(f"{path} cannot be used ({error}). {advice}") from error
+        finally:
+            _one_at_a_time.release()
+
+    def _attempt(self, work: Callable[[Connection], _T], write: bool, wait: float) -> _T:
+        path = self.path
+        # With a rollback journal, not a write-ahead log, which does not work in a home folder on NFS.
+        with contextlib.closing(sqlite3.connect(path, wait, isolation_level=None, factory=Connection)) as connection:
+            connection.notices = []
+            behind = _version(connection, path) < len(MIGRATIONS)
+            connection.execute("BEGIN IMMEDIATE" if write or behind else "BEGIN")
+            version = _version(connection, path)  # again, now that no other process can change it
+            for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+                for statement in statements.split(";"):
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA user_version = {number}")
+            outcome = work(connection)
+            connection.execute("COMMIT")
+            self._notices += connection.notices
+            return outcome
+
+    def _set_aside(self, inode: int, error: sqlite3.DatabaseError) -> None:
+        path = self.path
+        aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{inode}")
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_ino == inode:  # or another process has just done this
+                with contextlib.suppress(FileNotFoundError):
+                    os.rename(f"{path}-journal", f"{aside}-journal")
+                path.rename(aside)
+                self._notices.append(
+                    f"The history was damaged ({error}). It is set aside as {aside}, and a new one begun."
+                )
 
 
 def _create(path: Path) -> int:
@@ -76,23 +110,6 @@ def _create(path: Path) -> int:
     return path.stat().st_ino
 
 
-def _attempt(path: Path, work: Callable[[Connection], _T], write: bool, wait: float) -> _T:
-    # With a rollback journal, not a write-ahead log, which does not work in a home folder on NFS.
-    with contextlib.closing(sqlite3.connect(path, wait, isolation_level=None, factory=Connection)) as connection:
-        connection.notices = []
-        behind = _version(connection, path) < len(MIGRATIONS)
-        connection.execute("BEGIN IMMEDIATE" if write or behind else "BEGIN")
-        version = _version(connection, path)  # again, now that no other process can change it
-        for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-            for statement in statements.split(";"):
-                connection.execute(statement)
-            connection.execute(f"PRAGMA user_version = {number}")
-        outcome = work(connection)
-        connection.execute("COMMIT")
-        _notices.extend(notice for notice in dict.fromkeys(connection.notices) if notice not in _notices)
-        return outcome
-
-
 def _version(connection: sqlite3.Connection, path: Path) -> int:
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if not 0 <= version <= len(MIGRATIONS):
@@ -100,13 +117,3 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
             f"{path} was written by a newer Rooflens, and is left alone. Upgrade, or set ROOFLENS_HOME elsewhere."
         )
     return int(version)
-
-
-def _set_aside(path: Path, inode: int, error: sqlite3.DatabaseError) -> None:
-    aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{inode}")
-    with contextlib.suppress(FileNotFoundError):
-        if path.stat().st_ino == inode:  # or another process has just done this
-            with contextlib.suppress(FileNotFoundError):
-                os.rename(f"{path}-journal", f"{aside}-journal")
-            path.rename(aside)
-            _notices.append(f"The history was damaged ({error}). It is set aside as {aside}, and a new one begun.")

@@ -49,4 +49,7 @@ MIGRATIONS = [
     DROP TABLE local_baselines;
     CREATE INDEX baselines_by_run ON baselines (run)
     """,
+    """
+    CREATE TABLE problems (solution TEXT PRIMARY KEY, problem TEXT NOT NULL)
+    """,
 ]

@@ -16,6 +16,7 @@ class Transcript:
     timed_out: bool = False
     lost: str | None = None  # why the worker itself went away
     notes: list[str] = field(default_factory=list)  # on what the target was not sent
+    startup_env: dict[str, str] = field(default_factory=dict)  # that the user's code turned out to need
 
     def sources(self) -> dict[str, str]:
         return {event.path: event.text for event in self.events if isinstance(event, protocol.Source)}

@@ -17,6 +17,7 @@ MESSAGE_LIMIT = 1500
 
 _WORKER_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _DUMP_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
+_OUT_OF_MEMORY = "out of memory|can't allocate memory|^MemoryError|Unable to allocate|std::bad_alloc"
 _ADVICE = [
     (
         "not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|No HIP GPUs|0 active drivers|'CUDA' backend"
@@ -25,8 +26,13 @@ _ADVICE = [
         "one, or create its tensors on rooflens.device() to use whichever device is present.",
     ),
     (
-        "out of memory|can't allocate memory|^MemoryError|Unable to allocate",
-        "The job ran out of memory: use smaller inputs, or free the device.",
+        "^AssertionError.*(CUDA|cuda|GPU)|CUDA_HOME environment variable is not set",
+        "This code needs a GPU, and for CUDA source the toolkit. Run it on a target that has them.",
+    ),
+    (_OUT_OF_MEMORY, "The job ran out of memory: use smaller inputs, or free the device."),
+    (
+        r"^TypeError: super\(type, obj\)",
+        "If the class was copied and renamed, its super(...) call still has the old name.",
     ),
     (
         "Cannot call @triton.jit'd outside",
@@ -50,13 +56,17 @@ class UsageError(Exception):
     """A mistake in a benchmark's definition. The message says it all, with no traceback."""
 
 
+class TooLarge(UsageError):
+    """A case would not fit in memory, which was seen before any was taken."""
+
+
 class SetupError(Exception):
     """The interpreter or device cannot run any kernel."""
 
 
 def describe_failure(error: BaseException, scratch: str, root: str) -> Failed:
     if isinstance(error, (UsageError, SetupError)):
-        return Failed(str(error), setup=isinstance(error, SetupError))
+        return Failed(str(error), setup=isinstance(error, SetupError), out_of_memory=isinstance(error, TooLarge))
     if isinstance(error, SystemExit):
         message = (
             f"The code called sys.exit({error.code!r}). If that is a script's own work, "
@@ -75,7 +85,7 @@ def describe_failure(error: BaseException, scratch: str, root: str) -> Failed:
     theirs = [frame for frame in report.stack if not frame.filename.startswith(_WORKER_FOLDER)]
     report.stack[:] = theirs or report.stack
     message, text = (part.replace(mirror_prefix(scratch), "") for part in (message, "".join(report.format())))
-    return Failed(message, frames, printable(text[-20_000:]))
+    return Failed(message, frames, printable(text[-20_000:]), out_of_memory=bool(re.search(_OUT_OF_MEMORY, message)))
 
 
 def summarize(error: BaseException) -> str:

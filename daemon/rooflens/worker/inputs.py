@@ -6,7 +6,7 @@ import hashlib
 import inspect
 import random
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -173,11 +173,11 @@ class Inputs:
         return region
 
 
-def make_arguments(factory: Callable[..., Any], params: Mapping[str, Any], seed: int, kernel: Any) -> dict[str, Any]:
+def make_arguments(factory: Callable[..., Any], seed: int, kernel: Any) -> dict[str, Any]:
     """Call the factory, and name what it returns after the kernel's parameters."""
     seed_everything(seed)
     with _PoisonEmpty():
-        made = factory(**params)
+        made = factory()
     if isinstance(made, torch.Tensor):
         made = (made,)
     if not isinstance(made, (tuple, list)):

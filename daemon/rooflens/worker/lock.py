@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class DeviceLock:
-    """Held until the process ends, however it ends."""
+    """Held until it is closed or the process ends, however it ends. It is an flock, so a crash cannot leave it held."""
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._emit = emit
@@ -26,9 +26,14 @@ class DeviceLock:
         self.take(device.lock_name, str(device.torch_device))
         device.activate()
 
-    def take(self, name: str, device: str) -> None:
+    def close(self) -> None:
         if self._descriptor is not None:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # a child that the kernel forked shares the descriptor
             os.close(self._descriptor)
+            self._descriptor = None
+
+    def take(self, name: str, device: str) -> None:
+        self.close()
         self._descriptor = _open_lock_file(name)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
@@ -41,16 +42,21 @@ class Watch:
         self.launches = 0
         self.unfaithful_dtype: str | None = None  # one that the interpreter computes or rounds wrongly
         self._extents: set[tuple[int, int]] = set()
-        when_imported("triton.runtime.interpreter", self._hook_interpreter)
-        when_imported("triton.runtime.autotuner", _hook_autotuner)
+        self._undo = contextlib.ExitStack()
+        self._undo.callback(when_imported("triton.runtime.interpreter", self._hook_interpreter))
+        self._undo.callback(when_imported("triton.runtime.autotuner", self._hook_autotuner))
+
+    def close(self) -> None:
+        """Takes its hooks out of Triton."""
+        self._undo.close()
 
     def _hook_interpreter(self, module: Any) -> None:
-        _before(module.GridExecutor, "__call__", self._launching)
+        self._before(module.GridExecutor, "__call__", self._launching)
         for method, verb in (("masked_load", "reads"), ("masked_store", "writes"), ("atomic_rmw", "updates")):
             name = f"create_{method}"
             parameters = list(inspect.signature(getattr(module.InterpreterBuilder, name)).parameters)
             positions = parameters.index("ptrs" if "ptrs" in parameters else "ptr"), parameters.index("mask")
-            _before(module.InterpreterBuilder, name, functools.partial(self._check, verb, *positions))
+            self._before(module.InterpreterBuilder, name, functools.partial(self._check, verb, *positions))
 
     def _launching(self, _executor: Any, *args: Any, **kwargs: Any) -> None:
         self.launches += 1
@@ -81,23 +87,28 @@ class Watch:
             )
         self._extents |= {(start, end) for start, end in extents if start <= low < end}
 
+    def _hook_autotuner(self, module: Any) -> None:
+        """Tuning needs a GPU to time on. Each configuration still runs, as it would there, and the first wins."""
+        if is_enabled():
+            self._replace(module.Autotuner, "do_bench", property(lambda _: _run_untimed, lambda *_: None))
+            self._replace(module.Autotuner, "check_disk_cache", lambda _self, _key, _configs, tune: tune())
 
-def _hook_autotuner(module: Any) -> None:
-    """Tuning needs a GPU to time on. Each configuration still runs, as it would there, and the first wins."""
-    if is_enabled():
-        module.Autotuner.do_bench = property(lambda _: _run_untimed, lambda *_: None)
-        module.Autotuner.check_disk_cache = lambda _self, _key, _configs, tune: tune()
+    def _before(self, owner: Any, name: str, hook: Callable[..., None]) -> None:
+        original = getattr(owner, name)
 
+        @functools.wraps(original)
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            hook(*args, **kwargs)
+            return original(*args, **kwargs)
 
-def _before(owner: Any, name: str, hook: Callable[..., None]) -> None:
-    original = getattr(owner, name)
+        self._replace(owner, name, hooked)
 
-    @functools.wraps(original)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        hook(*args, **kwargs)
-        return original(*args, **kwargs)
-
-    setattr(owner, name, hooked)
+    def _replace(self, owner: Any, name: str, value: Any) -> None:
+        if name in vars(owner):
+            self._undo.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            self._undo.callback(delattr, owner, name)
+        setattr(owner, name, value)
 
 
 def _run_untimed(call: Callable[[], Any], quantiles: Any = (), **_: Any) -> list[float]:

@@ -112,17 +112,16 @@ def test_the_worker_compiles_on_python_3_9():
 
 
 def test_the_jobs_that_need_no_torch_run_on_python_3_9(bench):
-    runner = Runner(bench.service.pool, JobOptions(Target("old", str(python_of("3.9"))), None, 60))
-    source = protocol.BenchJob(
-        str(shutil.copy(CHECKOUT / "examples/reduce.cu", bench.folder)), *[str(bench.folder)] * 2, {}
-    )
+    runner = Runner(bench.pool, JobOptions(Target("old", str(python_of("3.9"))), None, 60))
+    path = str(shutil.copy(CHECKOUT / "examples/reduce.cu", bench.folder))
+    tree = protocol.SourceTree(str(bench.folder), str(bench.folder))
 
     def ask(job, kind):
         return bench.loop.run_until_complete(runner.ask(job, kind))
 
     assert ask(protocol.FindToolsJob(), protocol.InstalledTools).python.version.startswith("3.9.")
     assert ask(protocol.SurveyJob(), protocol.Inventory).devices[-1].kind == "cpu"
-    assert ask(protocol.CompileJob(source, "sm_90"), protocol.Compiled).resources[0].registers
+    assert ask(protocol.CompileCudaJob(tree, path, "sm_90"), protocol.Compiled).resources[0].registers
     assert ask(protocol.FingerprintJob(), protocol.Fingerprinted).digest
 
 

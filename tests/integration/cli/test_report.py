@@ -21,6 +21,7 @@ from rigs.history import store
 from rigs.lsp import VSCODE_LIKE, wait_for
 from rigs.paths import FORMATS
 from rigs.reports import as_csv
+from rigs.service import transact
 from rooflens.analysis.roofline import Timed, place, placed
 from rooflens.cli.main import app
 from rooflens.model.results import BenchReport
@@ -29,7 +30,7 @@ from rooflens.present.page.chart import width_of
 from rooflens.service.hardware.roofs import load_table
 from rooflens.service.trace import cache
 from rooflens.store import runs
-from rooflens.store.database import transact
+from rooflens.store.database import Store
 from rooflens.store.runs import Point, Run, RunRecord
 from rooflens.store.snapshots import Snapshot
 from rooflens.worker.protocol import Ceilings, Work
@@ -208,7 +209,7 @@ def test_traces_and_profiles_are_tables_with_values_to_sort_by(home, tmp_path, m
         ("500 µs", "500000"),
     ]
     assert page.find(".//img") is None and rows(page, 1)[0]["Kernel"].get("title") == HOSTILE[0]
-    ((own, _),) = cache.of_expression("A @ A + 1", tmp_path, 1)
+    ((own, _),) = cache.of_expression(Store(), "A @ A + 1", tmp_path, 1)
     assert len(rows(page)) == len(own.dispatch.kernels)
     cache.share(own, tmp_path)
     shutil.rmtree(home)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from rigs.lsp import wait_for
+from rigs.service import act
 from rigs.versions import HELPER, SPIN, calling, commit, spinning, write
-from rooflens.service.baselines.actions import act
 
 DEF_LINE = calling().count("\n") - 2
 

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
+from rigs.service import act, differences
 from rigs.versions import HELPER, calling, commit, git, spinning, verdict, write
 from rooflens.errors import CannotRun
-from rooflens.service.baselines.actions import act, differences
 from rooflens.service.baselines.saved_results import read_saved
 
 
@@ -70,8 +70,8 @@ def test_the_diff_is_of_the_files_that_differ(bench, tmp_path):
     write(tmp_path, {"helper.py": HELPER.format(200)})
     bench(calling())
     write(tmp_path, {"helper.py": HELPER.format(600)})
-    (file,) = differences(tmp_path / "k.py", "k", lambda path: path.read_text())
-    assert file["baseline"] == HELPER.format(200) and "-    spin(200)\n+    spin(600)\n" in file["diff"]
+    (file,) = differences(tmp_path / "k.py", "k", (tmp_path / "k.py").read_text())
+    assert file.baseline == HELPER.format(200) and "-    spin(200)\n+    spin(600)\n" in file.diff
 
 
 class TestSharing:
@@ -139,7 +139,7 @@ class TestSavedFiles:
     def test_kernelmeter_s(self, bench, tmp_path, encoding):
         rows = [{"name": "k", "ms_mean": 0.2, "ms_median": 0.2, "ms_min": 0.2, "correct": True, "error": None}]
         (tmp_path / "old.json").write_text(json.dumps(rows, indent=2), encoding, newline="\r\n")
-        result = bench(spinning(2000), saved=read_saved(tmp_path / "old.json"))
+        result = bench(spinning(2000), compare=tmp_path / "old.json")
         assert verdict(result) == ("slower", "stored") and "no hardware or shapes" in result.comparison.message
 
     def test_other_shapes_and_hardware_are_never_compared(self, bench, tmp_path):
@@ -150,7 +150,7 @@ class TestSavedFiles:
         ]:
             document["results"][0]["device"].update(device)
             (tmp_path / "old.json").write_text(json.dumps(document))
-            result = bench(text, saved=read_saved(tmp_path / "old.json"))
+            result = bench(text, compare=tmp_path / "old.json")
             assert result.comparison is None and reason in result.notes[-1]
 
     @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from rigs import compiler_cases as cases
 from rigs.kernels import kernel, source
 from rigs.lsp import PATIENCE, VSCODE_LIKE, wait_for
 from rooflens.present.editor.hover import hover
-from rooflens.worker.compiling import binaries
+from rooflens.worker.common.tools import find_tool
 
 pytest.importorskip("triton")
 
@@ -155,8 +155,8 @@ def test_the_figures_are_those_in_the_binary(cli, tmp_path):
     done = cli("compile", "k.cu", "--arch", "sm_86")
     assert done.returncode == 1 and "k.cu:1: twice.cuh: No such file" in done.stdout
     ours = cli("compile", "k.cu", "--arch", "8.0", "--block", 128, "--json", "--", "-I", "lib").json["kernels"]
-    subprocess.run([binaries.find_tool("nvcc"), "-arch=sm_80", "-cubin", "-Ilib", "k.cu"], cwd=tmp_path, check=True)
-    listing = subprocess.check_output([binaries.find_tool("cuobjdump"), "-res-usage", tmp_path / "k.cubin"], text=True)
+    subprocess.run([find_tool("nvcc"), "-arch=sm_80", "-cubin", "-Ilib", "k.cu"], cwd=tmp_path, check=True)
+    listing = subprocess.check_output([find_tool("cuobjdump"), "-res-usage", tmp_path / "k.cubin"], text=True)
     theirs = [tuple(map(int, row)) for row in re.findall(r"REG:(\d+) STACK:(\d+) SHARED:(\d+)", listing)]
     assert sorted((each["registers"], each["local_bytes"], each["shared_bytes"]) for each in ours) == sorted(theirs)
     assert len(ours) == 5 and {each["block"] for each in ours} == {128}
@@ -170,7 +170,7 @@ def test_a_cuda_librarys_registers_are_a_cause_too(bench, tmp_path):
     for name, code in (("old", cases.CUDA), ("new", cases.SPILLING_CUDA)):
         (tmp_path / f"{name}.cu").write_text(code)
         build = ["-arch=sm_90", "-shared", "-Xcompiler=-fPIC", "-cudart=static", f"{name}.cu", "-o", f"{name}.so"]
-        subprocess.run([binaries.find_tool("nvcc"), *build], cwd=tmp_path, check=True)
+        subprocess.run([find_tool("nvcc"), *build], cwd=tmp_path, check=True)
         setup = f"import ctypes; ctypes.CDLL({str(tmp_path / name)!r} + '.so')"
         texts.append(kernel("randn(8)", f"time.sleep({0.001 + 0.003 * len(texts)}); return x + 1", setup=setup))
     bench(texts[0])

@@ -15,11 +15,10 @@ import pytest
 
 from rigs.history import made_up_run, store
 from rigs.paths import TESTS
+from rigs.service import act, transact
 from rigs.versions import spinning
 from rooflens.config.paths import database_path
-from rooflens.service.baselines.actions import act
 from rooflens.store import runs
-from rooflens.store.database import transact
 
 
 @pytest.fixture(autouse=True)

@@ -15,31 +15,22 @@ import torch
 from rigs.kernels import kernel
 from rigs.lsp import PATIENCE, wait_for
 from rigs.paths import EXAMPLES
-from rigs.targets import HERE
+from rigs.service import transact
 from rooflens.errors import CannotRun
-from rooflens.model.trace import TraceResponse
 from rooflens.present.terminal.trace import traces
 from rooflens.profilers.kineto import live
-from rooflens.service.jobs.runner import Runner
-from rooflens.service.options import JobOptions
+from rooflens.service.requests import TraceRequest
 from rooflens.service.trace import cache
-from rooflens.service.trace.run import Tracer, TraceRequest
-from rooflens.store.database import transact
 
 QUICK = ("--warmup", 1, "--runs", 3)
 needs_mkl = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
 
 
 @pytest.fixture
-def trace(_warm_service, tmp_path):
-    loop, service = _warm_service
-
+def trace(bench):
     def run(expression, cache="off", timeout=240, options=(), **shapes):
-        answer = TraceResponse()
-        request = TraceRequest(expression, shapes, **{"warmup": 1, "runs": 3, "cache": cache, **dict(options)})
-        runner = Runner(service.pool, JobOptions(HERE, "cpu", timeout))
-        loop.run_until_complete(Tracer(answer, request, runner, service.roofs).expression(tmp_path))
-        return answer
+        fields = {"warmup": 1, "runs": 3, "cache": cache, "timeout": timeout, **dict(options)}
+        return bench.handle(TraceRequest, expression=expression, shapes=shapes, **fields)
 
     return run
 

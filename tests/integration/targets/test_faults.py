@@ -1,6 +1,5 @@
 """Each way for a target to fail names its step and a remedy, stores nothing, and leaves nothing running."""
 
-import asyncio
 import contextlib
 import os
 import pty
@@ -14,6 +13,7 @@ import pytest
 
 from rigs.kernels import kernel
 from rigs.lsp import PATIENCE, VSCODE_LIKE, is_running, wait_for
+from rigs.service import transact
 from rigs.targets import Hang, Relay, Sshd, bare_python, free_port, gone, new_key, program, stop, write_targets
 from rigs.versions import write
 from rooflens.errors import CannotRun
@@ -22,7 +22,6 @@ from rooflens.service import targets
 from rooflens.service.jobs.runner import Runner
 from rooflens.service.options import JobOptions
 from rooflens.store import runs
-from rooflens.store.database import transact
 from rooflens.targets.pool import Pool
 from rooflens.targets.target import Target
 from rooflens.worker import protocol
@@ -35,25 +34,22 @@ def box(sshd, remote_python):
     return partial(sshd.target, remote_python)
 
 
-def on(target, work, consent=None):
-    async def run():
-        pool = Pool(consent)
-        try:
-            return await work(Runner(pool, JobOptions(target, None, 60)))
-        finally:
-            await pool.close()
-
-    return asyncio.run(run())
+async def on(target, work, consent=None):
+    pool = Pool(consent)
+    try:
+        return await work(Runner(pool, JobOptions(target, None, 60)))
+    finally:
+        await pool.close()
 
 
-def reaches(target, consent=None):
-    return on(target, Runner.survey, consent).devices[-1].kind == "cpu"
+async def reaches(target, consent=None):
+    return (await on(target, Runner.survey, consent)).devices[-1].kind == "cpu"
 
 
-def failed_step(target):
+async def failed_step(target):
     answer = CheckResponse()
     with pytest.raises(CannotRun) as caught:
-        on(target, partial(targets.check, answer))
+        await on(target, partial(targets.take_steps, answer))
     outcomes = [step.ok for step in answer.steps]
     at = outcomes.index(False)
     assert all(outcomes[:at]) and set(outcomes[at + 1 :]) <= {None}
@@ -65,41 +61,44 @@ def on_a_full_disk(folder, size="16k"):
     return ("unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} none "$0" && exec "$@"', str(folder))
 
 
-def test_a_refused_login(box, tmp_path):
-    said = failed_step(box(identity_file=str(new_key(tmp_path / "stranger"))))
+async def test_a_refused_login(box, tmp_path):
+    said = await failed_step(box(identity_file=str(new_key(tmp_path / "stranger"))))
     assert said.startswith("connection | box: Logging in to") and "was refused" in said and "identity_file" in said
 
 
-def test_a_host_that_is_not_there_or_never_answers(box, sshd, tmp_path):
-    said = failed_step(box(port=free_port()))
+async def test_a_host_that_is_not_there_or_never_answers(box, sshd, tmp_path):
+    said = await failed_step(box(port=free_port()))
     assert said.startswith("connection | box: Connecting to") and "Connection refused. Check the host" in said
     with socket.create_server(("127.0.0.1", 0)) as mute:
         (config := tmp_path / "config").write_text(
             f"Host gate\nHostName 127.0.0.1\nPort {mute.getsockname()[1]}\n" + sshd.stanza("inner", "ProxyJump gate")
         )
-        said = failed_step(Target("far", "python3", "inner", ssh_config=str(config), heartbeat=0.1))
+        said = await failed_step(Target("far", "python3", "inner", ssh_config=str(config), heartbeat=0.1))
     assert "the jump host gate" in said and "did not answer within" in said
 
 
-def test_a_missing_interpreter_torch_launcher_or_setup(box, tmp_path):
-    said = failed_step(replace(box(), python="/no/$(such) python"))
+async def test_a_missing_interpreter_torch_launcher_or_setup(box, tmp_path):
+    said = await failed_step(replace(box(), python="/no/$(such) python"))
     assert said.startswith("python | box: There is no interpreter /no/$(such) python") and "targets.toml" in said
-    said = failed_step(replace(box(), python=bare_python(tmp_path / "bare", torch=False)))
+    said = await failed_step(replace(box(), python=bare_python(tmp_path / "bare", torch=False)))
     assert said.startswith("torch | box: ") and "-m pip install torch" in said and "under [box]" in said
-    said = failed_step(box(launcher=("no-such-launcher", "-x")))
+    said = await failed_step(box(launcher=("no-such-launcher", "-x")))
     assert said.startswith("launcher | box: The launcher no-such-launcher") and "not found" in said
-    said = failed_step(box(setup="source /no/such/activate"))
+    said = await failed_step(box(setup="source /no/such/activate"))
     assert said.startswith("setup | box: The `setup` line failed") and "/no/such/activate" in said
 
 
-def test_a_launcher_that_slurm_refuses(slurm, remote_python):
-    said = failed_step(Target("cluster", remote_python, launcher=(*slurm.srun, "--partition=none")))
+async def test_a_launcher_that_slurm_refuses(slurm, remote_python):
+    said = await failed_step(Target("cluster", remote_python, launcher=(*slurm.srun, "--partition=none")))
     assert said.startswith("launcher | cluster: ") and "invalid partition" in said.lower()
 
 
-def test_a_full_disk(box, bench, tmp_path):
-    said = failed_step(box(launcher=on_a_full_disk(tmp_path / "tmp"), setup=f"export TMPDIR={tmp_path}/tmp"))
+async def test_a_full_temporary_folder(box, tmp_path):
+    said = await failed_step(box(launcher=on_a_full_disk(tmp_path / "tmp"), setup=f"export TMPDIR={tmp_path}/tmp"))
     assert "No space left on device" in said and "TMPDIR" in said
+
+
+def test_a_full_cache(box, bench, tmp_path):
     bench.target = box(launcher=on_a_full_disk(tmp_path / "cache", "64k"), cache=f"{tmp_path}/cache", idle=2)
     write(tmp_path, {"big.bin": os.urandom(1 << 20)})
     bench.include = ("big.bin",)
@@ -135,14 +134,14 @@ def test_a_link_lost_in_mid_run(connect, home, sshd, box, tmp_path, fault, throu
             assert client.answer("hardware", action="attrs", show=False)["devices"]
 
 
-def test_a_link_that_went_while_idle_is_made_again_unnoticed(sshd, box):
+async def test_a_link_that_went_while_idle_is_made_again_unnoticed(sshd, box):
     async def twice(runner):
         await runner.survey()
         link.silence()
         return await runner.survey()
 
     with contextlib.closing(Relay(sshd.port)) as link:
-        assert on(box(port=link.port, heartbeat=0.2), twice).devices
+        assert (await on(box(port=link.port, heartbeat=0.2), twice)).devices
 
 
 def test_the_editor_dying_ends_the_job_there(connect, home, box, tmp_path):
@@ -156,7 +155,7 @@ def test_the_editor_dying_ends_the_job_there(connect, home, box, tmp_path):
     assert gone(processes)
 
 
-def test_a_queue_is_progress_and_no_time_out_and_an_idle_worker_leaves(connect, home, slurm, box, tmp_path):
+async def test_a_queue_is_progress_and_no_time_out_and_an_idle_worker_leaves(connect, home, slurm, box, tmp_path):
     write_targets(home, box("cluster", launcher=slurm.srun, idle=1))
     wait_for(lambda: slurm.jobs() == [])
     other = subprocess.Popen([*slurm.srun, "cat"], stdin=subprocess.PIPE)
@@ -221,7 +220,7 @@ class TestHostKeys:
         subprocess.run(["ssh-keygen", "-q", "-t", kind, "-b", "2048", "-N", "", "-f", tmp_path / "old"], check=True)
         (known := tmp_path / "known").write_text(f"junk\n[127.0.0.1]:{sshd.port} {(tmp_path / 'old.pub').read_text()}")
         with pytest.raises(CannotRun, match=f"has changed, so the connection is refused.*ssh-keygen -R .* -f {known}"):
-            reaches(box(known_hosts=str(known)), agree)
+            await reaches(box(known_hosts=str(known)), agree)
 
     @pytest.mark.parametrize("nowhere", ["none", os.devnull])
     def test_no_config_turns_checking_off(self, sshd, remote_python, tmp_path, monkeypatch, nowhere):
@@ -230,7 +229,7 @@ class TestHostKeys:
             tmp_path, {".ssh/config": f"StrictHostKeyChecking no\nUserKnownHostsFile {nowhere}\n{sshd.stanza('pod')}"}
         )
         with pytest.raises(CannotRun, match="is not known"):
-            reaches(Target("pod", remote_python, "pod"))
+            await reaches(Target("pod", remote_python, "pod"))
 
     def test_a_jump_host_is_checked_too_and_hashed_entries_count(self, sshd, remote_python, tmp_path):
         with contextlib.closing(Sshd(tmp_path / "gate")) as gate:
@@ -238,13 +237,13 @@ class TestHostKeys:
             target = Target("far", remote_python, "inner", ssh_config=str(config))
             gate.known_hosts.write_text("")
             with pytest.raises(CannotRun, match=f"{gate.port} is not known"):
-                reaches(target)
-            assert reaches(target, agree)
+                await reaches(target)
+            assert await reaches(target, agree)
             subprocess.run(["ssh-keygen", "-H", "-f", gate.known_hosts], check=True, capture_output=True)
-            assert gate.known_hosts.read_text().startswith("|1|") and reaches(target)
+            assert gate.known_hosts.read_text().startswith("|1|") and await reaches(target)
 
 
-def test_a_key_with_a_passphrase_comes_from_the_agent(sshd, box, remote_python, tmp_path, monkeypatch):
+async def test_a_key_with_a_passphrase_comes_from_the_agent(sshd, box, remote_python, tmp_path, monkeypatch):
     key, agent_socket = new_key(tmp_path / "key"), tmp_path / "agent"
     with open(sshd.authorized, "a") as authorized:
         authorized.write(key.with_suffix(".pub").read_text())
@@ -258,23 +257,25 @@ def test_a_key_with_a_passphrase_comes_from_the_agent(sshd, box, remote_python, 
             str(sshd.key), str(key)
         )
         (config := tmp_path / "config").write_text(stanza)
-        assert reaches(Target("box", remote_python, "box", ssh_config=str(config)))
-        assert reaches(box(identity_file=str(key)))
+        assert await reaches(Target("box", remote_python, "box", ssh_config=str(config)))
+        assert await reaches(box(identity_file=str(key)))
         lenient = sshd.stanza("box", "IdentityAgent SSH_AUTH_SOCK", "CertificateFile /none", "HostKeyAlias pod")
         (known := tmp_path / "known").write_text(f"pod {sshd.public}\n")
         config.write_text(lenient.replace(str(sshd.key), f"{key}.pub").replace(str(sshd.known_hosts), str(known)))
-        assert reaches(Target("box", remote_python, "box", ssh_config=str(config)))
+        assert await reaches(Target("box", remote_python, "box", ssh_config=str(config)))
     finally:
         stop(agent)
-    assert "ssh-add" in failed_step(box(identity_file=str(key)))
+    assert "ssh-add" in await failed_step(box(identity_file=str(key)))
 
 
-def test_a_login_script_that_prints_and_reads_and_a_python_that_only_setup_finds(sshd, box, remote_python, tmp_path):
+async def test_a_login_script_that_prints_and_reads_and_a_python_that_only_setup_finds(
+    sshd, box, remote_python, tmp_path
+):
     write(sshd.home, {".bashrc": "echo Welcome; printf 'no newline'; echo warning >&2\n"})
     write(tmp_path, {"activate": f"read -r ignored\nexport PATH={os.path.dirname(remote_python)}:$PATH\necho active\n"})
     try:
         target = replace(box(setup=f"source {tmp_path}/activate"), python="python")
-        found = on(target, lambda runner: runner.ask(protocol.FindToolsJob(), protocol.InstalledTools))
+        found = await on(target, lambda runner: runner.ask(protocol.FindToolsJob(), protocol.InstalledTools))
     finally:
         (sshd.home / ".bashrc").unlink()
     assert found.python.path == remote_python

@@ -67,11 +67,11 @@ def test_a_project_may_name_a_target_and_cannot_define_one(home, tmp_path):
     write(tmp_path, {"pyproject.toml": "[tool.rooflens]\ntarget = 'box'\n[tool.rooflens.box]\nlauncher = ['evil']"})
     write(tmp_path, {"targets.toml": "[box]\nlauncher = ['evil']"})
     with pytest.raises(CannotRun, match=r"There is no target 'box'.*rooflens targets add"):
-        resolve_options(tmp_path / "k.py", None)
+        resolve_options(tmp_path, None)
     write(home, {"targets.toml": "[box]\nhost = 'gpu'"})
-    (options,) = resolve_options(tmp_path / "k.py", "/the/editors/python")
+    (options,) = resolve_options(tmp_path, "/the/editors/python")
     assert options.target == Target("box", "python3", "gpu")
-    assert resolve_options(tmp_path / "k.py", None, Settings(target="local"))[0].target.name == "local"
+    assert resolve_options(tmp_path, None, Settings(target="local"))[0].target.name == "local"
 
 
 @pytest.mark.parametrize(

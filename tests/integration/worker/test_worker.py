@@ -183,24 +183,21 @@ def test_a_missing_device_is_never_replaced_by_the_cpu(bench):
         bench(source(GOOD), device="cuda")
 
 
-def test_spare_processes_serve_where_forking_is_unsafe_and_idle_workers_expire(monkeypatch):
+async def test_spare_processes_serve_where_forking_is_unsafe_and_idle_workers_expire(monkeypatch):
     monkeypatch.setenv("ROOFLENS_NO_FORK", "1")
 
-    async def scenario():
-        pool, target = Pool(), replace(HERE, idle=0.5)
-        before = set(psutil.Process().children())
-        for _ in range(2):
-            transcript = await pool.run(target, JobRequest(protocol.DescribeJob("cpu"), 60, lambda _: None))
-            assert transcript.last(protocol.Described).device.kind == "cpu"
-        (worker,) = set(psutil.Process().children()) - before
-        await asyncio.sleep(0.2)
-        (spare,) = worker.children()
-        assert "job.main" in " ".join(spare.cmdline())
-        await asyncio.to_thread(wait_for, lambda: not is_running(worker.pid) and not is_running(spare.pid), 10)
-        assert not pool.is_warm(target)
-        await asyncio.sleep(0.2)  # for its pipes to close
-
-    asyncio.run(scenario())
+    pool, target = Pool(), replace(HERE, idle=0.5)
+    before = set(psutil.Process().children())
+    for _ in range(2):
+        transcript = await pool.run(target, JobRequest(protocol.DescribeJob("cpu"), 60, lambda _: None))
+        assert transcript.last(protocol.Described).device.kind == "cpu"
+    (worker,) = set(psutil.Process().children()) - before
+    await asyncio.sleep(0.2)
+    (spare,) = worker.children()
+    assert "job_process" in " ".join(spare.cmdline())
+    await asyncio.to_thread(wait_for, lambda: not is_running(worker.pid) and not is_running(spare.pid), 10)
+    assert not pool.is_warm(target)
+    await asyncio.sleep(0.2)  # for its pipes to close
 
 
 def test_a_worker_whose_standard_error_is_a_file(tmp_path):

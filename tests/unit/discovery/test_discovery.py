@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rooflens.discovery.decorator.scaffold import insertions
 from rooflens.discovery.fingerprint import Fingerprints
 from rooflens.discovery.outline import outline
-from rooflens.discovery.scaffold import insertions
 from rooflens.worker.common.source_text import decode_source, encode_source
 
 BROKEN = "\nx = (\n"

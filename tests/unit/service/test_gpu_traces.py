@@ -1,6 +1,5 @@
 """The live GPU path, from what a worker would send: built traces, and real ones."""
 
-import asyncio
 import gzip
 import json
 from dataclasses import replace
@@ -21,12 +20,12 @@ KINDS = {"aten::mm": "work", "aten::t": "bookkeeping"}
 GEMM = Work(flops=3 * 10**9, bytes=10**6, dtype="bfloat16")
 
 
-def answer(text, work=GEMM, log="", device=H100):
+async def answer(text, work=GEMM, log="", device=H100):
     sent = Traced(
         device, [], "cold", 14.0, text.replace('"call"', json.dumps(TRACED_CALL)), "", KINDS, log, [], work, [], False
     )
     found = TraceResponse("A @ B")
-    asyncio.run(fill(found, read_dispatch(sent, "2026-01-01T00:00:00+00:00"), Roofs(), None, {}, device))
+    await fill(found, read_dispatch(sent, "2026-01-01T00:00:00+00:00"), Roofs(None), None, {}, device)
     return found
 
 
@@ -42,19 +41,19 @@ def one_call(*durations, op="aten::mm"):
     return trace.text()
 
 
-def test_a_kernel_under_an_op_and_an_annotation_counts_once():
-    assert answer(one_call(10)).total_duration_us == 10
+async def test_a_kernel_under_an_op_and_an_annotation_counts_once():
+    assert (await answer(one_call(10))).total_duration_us == 10
 
 
-def test_the_flops_are_over_the_time_of_all_three_kernels():
-    found = answer(one_call(2, 7, 1))
+async def test_the_flops_are_over_the_time_of_all_three_kernels():
+    found = await answer(one_call(2, 7, 1))
     assert (found.total_duration_us, found.primary_kernel.name, found.roofline.tflops) == (10, "kernel1", 300)
     assert (found.hardware, found.roofline.bottleneck) == ("H100 SXM", "compute")
     assert found.roofline.pct_compute == pytest.approx(30.32, abs=0.01)
 
 
-def test_only_the_marked_calls_count_and_each_kernel_has_its_launch():
-    found = answer(two_calls().text())
+async def test_only_the_marked_calls_count_and_each_kernel_has_its_launch():
+    found = await answer(two_calls().text())
     gemm, memset = found.kernels
     assert (gemm.library, gemm.launches, gemm.duration_us, gemm.op) == ("cuBLAS", 1, 10, "aten::mm")
     assert (gemm.grid, gemm.block, gemm.registers) == ([2, 1, 1], [128, 1, 1], 40)
@@ -83,41 +82,41 @@ def test_only_the_marked_calls_count_and_each_kernel_has_its_launch():
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
-def test_missing_events_are_never_a_time(text, more, status, cause):
-    found = answer(text, **more)
+async def test_missing_events_are_never_a_time(text, more, status, cause):
+    found = await answer(text, **more)
     assert (found.status, found.exit_status, found.total_duration_us, found.roofline) == (status, 1, None, None)
     assert cause in found.message and cause in traces(found) and "Total" not in traces(found)
 
 
-def test_a_kernel_whose_launch_is_unseen_is_not_just_left_out():
+async def test_a_kernel_whose_launch_is_unseen_is_not_just_left_out():
     trace = two_calls()
     trace.event("kernel", "by_another_api", 620, 500, 7, correlation=99999)
-    found = answer(trace.text())
+    found = await answer(trace.text())
     assert (found.status, found.total_duration_us) == ("incomplete", None) and "how 1 of" in found.message
 
 
-def test_one_call_that_lost_an_event_does_not_void_the_others():
+async def test_one_call_that_lost_an_event_does_not_void_the_others():
     trace = two_calls()
     trace.annotation("call", 300, 50)
     trace.launch(302, trace.op("aten::mm", 301, 9))
-    found = answer(trace.text())
+    found = await answer(trace.text())
     assert (found.status, found.total_duration_us, found.runs) == ("ok", 11.5, 2) and "1 of 3 calls" in found.notes[0]
 
 
-def test_a_view_launches_nothing_and_is_no_failure():
-    found = answer(one_call(op="aten::t"), Work(flops=0, bytes=0))
+async def test_a_view_launches_nothing_and_is_no_failure():
+    found = await answer(one_call(op="aten::t"), Work(flops=0, bytes=0))
     assert (found.status, found.total_duration_us) == ("ok", None)
 
 
 @needs_profiles
 @pytest.mark.parametrize("name", ["h100_bert", "a100_triton", "mi300x_triton", "b200_eager", "amd_vllm_graph_decode"])
-def test_a_real_recording_as_one_call(name):
+async def test_a_real_recording_as_one_call(name):
     path = PROFILES / f"kineto/{name}.json.gz"
     document, whole = json.loads(gzip.decompress(path.read_bytes())), reader.read(path)
     starts = [float(event["ts"]) for event in document["traceEvents"] if event.get("ph") == "X"]
     marked = {"ph": "X", "cat": "user_annotation", "name": TRACED_CALL, "pid": 0, "tid": 0}
     document["traceEvents"].append({**marked, "ts": int(min(starts)) - 9, "dur": int(max(starts) - min(starts)) + 99})
-    found = answer(json.dumps(document))
+    found = await answer(json.dumps(document))
     ours = {each.name: (each.launches, each.library) for each in found.kernels if each.library != "runtime"}
     assert ours == {each.name: (each.launches, each.library) for each in whole.kernels}
     kernels_us = sum(each.duration_us for each in found.kernels if each.name in ours)

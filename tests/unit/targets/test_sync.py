@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rigs.bare_worker import bench_job
 from rigs.targets import bare_python
 from rigs.versions import write
 from rooflens.errors import CannotRun
@@ -35,7 +36,7 @@ def sent(folder, files, path="k.py", include=(), buffers=None, **job):
     write(folder, {**UNSENT, **files})
     unsaved = {str(folder / name): text for name, text in (buffers or {}).items()}
     manifest = pack(
-        protocol.BenchJob(str(folder / path), str(folder), str(folder), unsaved, **job),
+        bench_job(folder / path, unsaved, folder, **job),
         SyncOptions(tuple(map(IncludePattern, include))),
         "box",
     ).manifest
@@ -98,9 +99,7 @@ def test_an_editable_install_leads_into_the_project_and_a_vendored_copy_does_not
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
     write(packages, {"mine.pth": f"{tmp_path}/p/lib", "theirs/__init__.py": ""})
     write(root := tmp_path / "p", {"k.py": "import mine, theirs", "lib/mine.py": "", "vendor/theirs/__init__.py": ""})
-    manifest = pack(
-        protocol.BenchJob(f"{root}/k.py", str(root), str(root), {}), SyncOptions((), python), "box"
-    ).manifest
+    manifest = pack(bench_job(root / "k.py"), SyncOptions((), python), "box").manifest
     assert manifest.files.keys() == {f"{root}/k.py", f"{root}/lib/mine.py"} and f'{root}/lib"]' in manifest.job
 
 
@@ -115,7 +114,7 @@ def test_an_editable_install_leads_into_the_project_and_a_vendored_copy_does_not
 )
 def test_a_file_that_the_code_may_miss_gets_a_note(tmp_path, text, name, include):
     write(tmp_path, {"k.py": text, name: ""})
-    job = protocol.BenchJob(f"{tmp_path}/k.py", str(tmp_path), str(tmp_path), {})
+    job = bench_job(tmp_path / "k.py")
     (note,) = pack(job, SyncOptions(include), "box").notes
     assert name in note and "not sent" in note and pack(job, SyncOptions((*include, name)), "box").notes == []
 
@@ -133,7 +132,7 @@ def test_a_file_that_the_code_may_miss_gets_a_note(tmp_path, text, name, include
 def test_a_command_brings_the_source_that_it_names(tmp_path, command, files):
     write(tmp_path, {**UNSENT, **files})
     job = protocol.ProfileJob(
-        "torch", [], [], protocol.BenchJob("", str(tmp_path), str(tmp_path), {}), shlex.split(command)
+        "torch", [], [], protocol.SourceTree(str(tmp_path), str(tmp_path)), None, shlex.split(command)
     )
     assert {os.path.relpath(each, tmp_path) for each in pack(job, SyncOptions(), "box").manifest.files} == files.keys()
 
@@ -142,9 +141,7 @@ def test_an_earlier_version_brings_only_what_it_uses(tmp_path):
     write(tmp_path, {"k.py": "import new", "new.py": "", "same.py": "same"})
     texts = {"k.py": "import old, same", "old.py": "old", ".env": "OLD_TOKEN=1", "unrelated.py": "unrelated"}
     buffers = {str(tmp_path / name): text for name, text in texts.items()}
-    bundle = pack(
-        protocol.BenchJob(f"{tmp_path}/k.py", str(tmp_path), str(tmp_path), buffers, past=True), SyncOptions(), "box"
-    )
+    bundle = pack(bench_job(tmp_path / "k.py", buffers, past=True), SyncOptions(), "box")
     digests = [*bundle.manifest.texts, *bundle.manifest.files.values()]
     assert set(map(bundle.text, digests)) == {"import old, same", "old", "same"} and "TOKEN" not in bundle.manifest.job
 

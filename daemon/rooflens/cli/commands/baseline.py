@@ -1,32 +1,42 @@
 """`rooflens baseline`."""
 
-from __future__ import annotations
+from typing import Annotated, cast, get_args
 
-import json
-from pathlib import Path
-
+import typer
 from rich.console import Console
 
-from rooflens.cli.paths import split_path
-from rooflens.cli.run import complain
-from rooflens.errors import CannotRun
+from rooflens.cli.options import Json, Targets, action_argument, new_app
+from rooflens.cli.run import finish, leave, send
 from rooflens.model.baselines import BaselineAction, BaselineResponse
 from rooflens.present.terminal.baselines import print_outcome
-from rooflens.service.baselines.actions import act
+from rooflens.service.requests import BaselineRequest
+
+RESPONSE = BaselineResponse
+app = new_app()
 
 
-def run(action: BaselineAction, paths: list[str], number: int | None, targets: list[str], as_json: bool) -> int:
-    try:
-        if not paths and action in ("accept", "pin", "clear"):
-            raise CannotRun(f"Say what to {action}: FILE::NAME, a file, or . for every kernel under this folder.")
-        if number is not None and action not in ("accept", "pin"):
-            raise CannotRun("--run goes with `baseline pin` or `baseline accept`.")
-        outcome = act(action, list(map(split_path, paths)) or [(Path.cwd(), None)], number, targets)
-    except CannotRun as error:
-        outcome = BaselineResponse(error=str(error))
+@app.command()
+def baseline(
+    action: Annotated[str, action_argument(get_args(BaselineAction))],
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[PATH[::NAME]]", help="For show and share, this folder by default.")
+    ] = None,
+    run: Annotated[int | None, typer.Option(metavar="NUMBER", help="A run that `show` lists, to pin.")] = None,
+    as_json: Json = False,
+    target: Targets = None,
+) -> None:
+    """See or choose what kernels are compared with. Runs nothing.
+
+    \b
+    show    the baselines and their recent runs
+    accept  make the latest run the baseline, until a faster one comes
+    pin     make it the baseline, and keep it
+    clear   forget the baseline; the next good run becomes one
+    share   write the baselines into .rooflens/baselines, for the team
+    """
+    response = send(BaselineRequest, locals())
     if as_json:
-        print(json.dumps(outcome.to_json(), allow_nan=False))
-    elif not outcome.error:
-        print_outcome(action, outcome, Console())
-    complain(outcome.warnings, outcome.error)
-    return 2 if outcome.error else 0
+        finish(response, str, as_json)
+    for outcome in response.succeeded(BaselineResponse):
+        print_outcome(cast(BaselineAction, action), outcome, Console())
+    leave(response)

@@ -1,101 +1,80 @@
 """`rooflens bench`."""
 
-from __future__ import annotations
-
-import asyncio
-import os
-from dataclasses import dataclass
+import sys
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
 from rooflens.cli.consent import ask_in_terminal
-from rooflens.cli.outputs import Outputs
-from rooflens.cli.paths import HOW_TO_MARK, read_kernels, split_path
-from rooflens.cli.run import Flags
-from rooflens.config.paths import project_root
+from rooflens.cli.options import Device, Json, Problem, Python, Targets, Timeout, new_app
+from rooflens.cli.run import finish, leave
 from rooflens.errors import CannotRun
 from rooflens.model.results import BenchReport, Result
 from rooflens.present import columns, text
+from rooflens.present.export.files import FORMATS, ReportFiles
 from rooflens.present.headline import verdict
-from rooflens.service.baselines.saved_results import read_saved
-from rooflens.service.bench.selection import Selection
-from rooflens.service.facade import Plan, Service
-from rooflens.service.options import JobOptions
-from rooflens.service.source_files import files_with_kernels
-from rooflens.service.sweeps import parse_sweeps
-from rooflens.store.runs import Run
+from rooflens.present.terminal.bench import print_report
+from rooflens.service import blocking
+from rooflens.service.context import Context, Observer
+from rooflens.service.requests import BenchRequest
 from rooflens.targets.link import UnknownHost
 from rooflens.targets.startup import IN_THE_QUEUE
 
-
-@dataclass
-class BenchCommand:
-    paths: list[str]
-    sweeps: list[str]
-    flags: Flags
-    against: str | None
-    compare: Path | None
-    outputs: Outputs
-
-    def run(self) -> int:
-        report = BenchReport()
-        try:
-            plan = self._plan()
-            # Redrawn only when there is news: an animation would compete with the timing.
-            with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-                asyncio.run(_bench(plan, report, _Progress(live)))
-        except CannotRun as error:
-            report.error = str(error)
-        except KeyboardInterrupt:
-            report.cancelled = True
-        self.outputs.deliver(report)
-        return report.exit_status
-
-    def _plan(self) -> Plan:
-        """Everything that can be found wrong is, before anything runs."""
-        if self.against is not None and self.compare:
-            raise CannotRun("--against and --compare each name a baseline. Give one of them.")
-        self.outputs.check()
-        sweep, cwd = parse_sweeps(self.sweeps), Path.cwd()
-        saved = read_saved(self.compare) if self.compare else None
-        plan = []
-        for path, name in dict.fromkeys(found for given in self.paths for found in _expand(given)):
-            source, root = read_kernels(path), project_root(path, cwd)
-            selection = Selection(path, source, root, cwd, name=name, sweep=sweep, against=self.against, saved=saved)
-            plan += [(selection, options) for options in self.flags.options(path)]
-        return plan
+RESPONSE = BenchReport
+app = new_app()
 
 
-def _expand(given: str) -> list[tuple[Path, str | None]]:
-    path, name = split_path(given)
-    if not os.path.isdir(path):
-        return [(path, name)]
-    files = files_with_kernels(path)
-    if not files:
-        raise CannotRun(f"There are no kernels under {given}. {HOW_TO_MARK}")
-    return [(file.resolve(), None) for file in files]
+@app.command()
+def bench(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH[::NAME]", help="Files, folders or single kernels.")],
+    as_json: Json = False,
+    against: Annotated[str | None, typer.Option(metavar="GITREF", help="Run in turns with that version.")] = None,
+    compare: Annotated[Path | None, typer.Option(metavar="FILE", help="Compare with saved results.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="PERCENT", help="The smallest change that counts. By default, 3.")
+    ] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results, for --compare.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a summary for a pull request; - prints it instead.")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write CSV; - prints it instead.")] = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Replace a sweep's values or a problem's sizes: n=4K,64M. Repeatable."),
+    ] = None,
+    problem: Problem = None,
+    device: Device = None,
+    timeout: Timeout = None,
+    python: Python = None,
+    target: Targets = None,
+) -> None:
+    """Check and time decorated kernels and KernelBench files, and compare them with their baselines.
 
-
-async def _bench(plan: Plan, report: BenchReport, progress: _Progress) -> None:
-    service = Service(progress.ask)
+    Exit status: 0 all is well; 1 a kernel is wrong, failed, timed out or is slower; 2 the command could not run.
+    """
+    flags = dict(locals())
     try:
-        swept = await service.bench(plan, report, progress)
-    finally:
-        await service.pool.close()
-    if not report.results:
-        raise CannotRun(f"No kernel ran. {report.skipped[0].message if report.skipped else HOW_TO_MARK}")
-    if (plan[0][0].against or plan[0][0].saved) and not any(result.comparison for result in report.results):
-        report.warnings.append("Nothing was compared. Each result's message or notes say why.")
-    if unused := sorted(plan[0][0].sweep.keys() - swept):
-        raise CannotRun(
-            f"--sweep {unused[0]} had no effect: no kernel's `args` takes that keyword. Check its spelling."
-        )
+        files = ReportFiles({"save": save, "csv": csv, "markdown": markdown}, as_json)
+    except CannotRun as error:
+        finish(BenchReport(error=str(error)), str, as_json)
+    # Redrawn only when there is news: an animation would compete with the timing.
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+        progress = _Progress(live)
+        report = blocking.handle(BenchRequest, flags, Context(Path.cwd(), progress), progress.ask)
+    assert isinstance(report, BenchReport)
+    files.write(report)
+    if files.printed:
+        sys.stdout.write(FORMATS[files.printed](report))
+    else:
+        print_report(report, Console())
+    leave(report)
 
 
-class _Progress:
+class _Progress(Observer):
     def __init__(self, live: Live) -> None:
         self._live = live
 
@@ -112,12 +91,9 @@ class _Progress:
         if IN_THE_QUEUE in message and not self._live.console.is_terminal:  # or a log shows only a long gap
             self._live.console.print(line, soft_wrap=True)
 
-    def output(self, printed: str) -> None:
+    def output(self, printed: str, label: str) -> None:
         self._live.console.print(Text.from_ansi(printed.removesuffix("\n")), soft_wrap=True)
 
     def result(self, result: Result) -> None:
         if not self._live.console.is_terminal:  # a log gets a line for each result instead
             self._live.console.print(Text(f"{columns.title(result)}: {verdict(result)}"), soft_wrap=True)
-
-    def kernel(self, runs: list[Run], options: JobOptions) -> None:
-        """The table waits for the end."""

@@ -1,20 +1,17 @@
 """`rooflens profile`."""
 
 import sys
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from rooflens.cli.options import Device, Json, Python, Targets, Timeout
-from rooflens.model.profile_responses import CountersResponse, ProfilersResponse
+from rooflens.cli.options import Device, Json, Point, Problem, Python, Targets, Timeout, new_app
+from rooflens.cli.run import run
+from rooflens.present.terminal import profile, profilers
+from rooflens.service.requests import AnalyzeRequest, CountersRequest, ProfilersRequest, RecordRequest
 
-if TYPE_CHECKING:
-    from rooflens.cli.run import Flags
-
-app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Run nsys, ncu, rocprofv3 or torch.profiler.")
-
+app = new_app(no_args_is_help=True, help="Run nsys, ncu, rocprofv3 or torch.profiler.")
 _Tool = Annotated[
     str | None, typer.Option(metavar="NAME", help="nsys, ncu, rocprofv3 or torch. By default, by device.")
 ]
@@ -25,21 +22,16 @@ def _text(metavar: str, meaning: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=meaning, show_default=False)
 
 
-def _flags(given: dict[str, Any]) -> "Flags":
-    from rooflens.cli.run import Flags
-
-    return Flags(given["as_json"], given["python"], {key: given[key] for key in ("device", "timeout", "target")})
-
-
-@app.command()
-def run(
+@app.command("run")
+def record(
     subject: Annotated[list[str], typer.Argument(metavar="FILE[::NAME] | -- COMMAND...")],
     tool: _Tool = None,
     output: Annotated[str | None, _text("NAME", "The report's name. None is overwritten.", "--output", "-o")] = None,
     output_dir: Annotated[str | None, _text("FOLDER", "By default, .rooflens/profiles.", "--output-dir", "-d")] = None,
     cwd: Annotated[Path | None, _text("FOLDER", "Where it runs.")] = None,
-    calls: Annotated[int | None, _text("N", "Of a decorated kernel. By default up to 10, and 1 for ncu.")] = None,
-    sweep: Annotated[list[str] | None, _text("KEY=VALUE", "The point of its sweep. By default, the last.")] = None,
+    calls: Annotated[int | None, _text("N", "Of a kernel. By default up to 10, and 1 for ncu.")] = None,
+    sweep: Point = None,
+    problem: Problem = None,
     extra: Annotated[str | None, _text("ARGUMENTS", "More for the tool, as in --extra='--sample=cpu'.")] = None,
     trace: Annotated[
         list[str] | None, _text("A,B", "nsys: what to trace. By default, cuda,nvtx.", "--trace", "-t")
@@ -70,14 +62,16 @@ def run(
     python: Python = None,
     target: Targets = None,
 ) -> None:
-    """Profile a decorated kernel, or any command after --, and read the report.
+    """Profile a kernel, or any command after --, and read the report.
 
     Exit status: 0 profiled; 1 the kernel or the command failed; 2 the profiler could not run.
     """
-    given = {name.removesuffix("_"): value for name, value in locals().items()}
-    from rooflens.cli.recording import record
-
-    raise typer.Exit(record(given, "--" in sys.argv, _flags(given)))
+    flags = {name.removesuffix("_"): value for name, value in locals().items() if name != "subject"}
+    if "--" in sys.argv:
+        flags["command"] = subject
+    elif len(subject) == 1 and ".py" in subject[0]:
+        flags["subject"] = subject[0]
+    run(RecordRequest, flags, profilers.recording)
 
 
 @app.command()
@@ -91,13 +85,7 @@ def analyze(
     target: Targets = None,
 ) -> None:
     """List the kernels in a report of nsys, ncu, rocprof or torch.profiler. Needs no GPU."""
-    flags = _flags({**locals(), "target": target or ["local"]})
-    from rooflens.cli.run import answer_with
-    from rooflens.model.profile_responses import ProfileResponse
-    from rooflens.present.terminal.profile import analysis
-    from rooflens.service.profile import analyze
-
-    raise typer.Exit(answer_with(ProfileResponse, partial(analyze.analyze, path=file, older=compare), analysis, flags))
+    run(AnalyzeRequest, locals(), profile.analysis)
 
 
 @app.command()
@@ -105,12 +93,7 @@ def check(
     as_json: Json = False, device: Device = None, timeout: Timeout = None, python: Python = None, target: Targets = None
 ) -> None:
     """Show which profilers there are, and how to install the others."""
-    flags = _flags(locals())
-    from rooflens.cli.run import answer_with
-    from rooflens.present.terminal import profilers
-    from rooflens.service.profile import tools
-
-    raise typer.Exit(answer_with(ProfilersResponse, tools.check, profilers.profilers, flags))
+    run(ProfilersRequest, locals(), profilers.profilers)
 
 
 @app.command("counters")
@@ -125,10 +108,4 @@ def list_counters(
     target: Targets = None,
 ) -> None:
     """List the GPU's hardware counters."""
-    flags = _flags(locals())
-    from rooflens.cli.run import answer_with
-    from rooflens.present.terminal import profilers
-    from rooflens.service.profile import tools
-
-    work = partial(tools.list_counters, tool=tool, chip=chip, match=match)
-    raise typer.Exit(answer_with(CountersResponse, work, profilers.counters, flags))
+    run(CountersRequest, locals(), profilers.counters)

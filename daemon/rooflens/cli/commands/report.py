@@ -5,9 +5,15 @@ from typing import Annotated
 
 import typer
 
-from rooflens.cli.options import Json, target_names
+from rooflens.cli.options import Json, new_app, target_names
+from rooflens.cli.run import finish, send
+from rooflens.present.page.file import summary, write_page
+from rooflens.service.requests import ReportRequest
+
+app = new_app()
 
 
+@app.command()
 def report(
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="[PATH[::NAME]]...", help="By default, this folder.")
@@ -26,6 +32,4 @@ def report(
 
     Exit status: 0 it was written; 2 it could not be.
     """
-    from rooflens.cli.reporting import ReportCommand
-
-    raise typer.Exit(ReportCommand(paths or [], output, profiles or [], target or []).run(as_json))
+    finish(write_page(send(ReportRequest, locals()), output), summary, as_json)

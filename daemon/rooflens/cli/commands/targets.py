@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
-from rooflens.cli.options import Device, Json, Python, Timeout, target_names
-from rooflens.model.targets import CheckResponse
+from rooflens.cli.options import Device, Json, Python, Timeout, new_app, target_names
+from rooflens.cli.run import run
+from rooflens.present.terminal import targets as shown
+from rooflens.service.requests import AddTargetRequest, CheckTargetRequest, ListTargetsRequest
 
-app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="The machines that kernels can run on.")
+app = new_app(no_args_is_help=True, help="The machines that kernels can run on.")
 
 _File = Annotated[str | None, typer.Option(metavar="FILE")]
 
@@ -16,12 +18,7 @@ _File = Annotated[str | None, typer.Option(metavar="FILE")]
 @app.command("list")
 def list_(as_json: Json = False) -> None:
     """Show the targets, and the hosts in your ssh config that could be added."""
-    from rooflens.cli.run import answer_here
-    from rooflens.model.targets import TargetsResponse
-    from rooflens.present.terminal.targets import listing
-    from rooflens.service.targets import list_targets
-
-    raise typer.Exit(answer_here(TargetsResponse(), list_targets, listing, as_json))
+    run(ListTargetsRequest, locals(), shown.listing)
 
 
 @app.command()
@@ -39,15 +36,10 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add a target to targets.toml. With only a name, that is the host too."""
-    from rooflens.cli.run import answer_here
-    from rooflens.model.targets import TargetsResponse
-    from rooflens.present.terminal.targets import listing
-    from rooflens.service.targets import add_target
-
     files = {"identity_file": identity_file, "known_hosts": known_hosts, "ssh_config": ssh_config}
     table = {"host": host or address, "port": port, "python": python, "setup": setup, "launcher": launcher}
     table.update({key: os.path.abspath(os.path.expanduser(path)) for key, path in files.items() if path})
-    raise typer.Exit(answer_here(TargetsResponse(), lambda answer: add_target(answer, name, table), listing, as_json))
+    run(AddTargetRequest, locals(), shown.listing)
 
 
 @app.command()
@@ -63,11 +55,5 @@ def check(
     python: Python = None,
 ) -> None:
     """Say, step by step, what works: connection, Python, torch, devices and profilers."""
-    from rooflens.cli.run import Flags, answer_with
-    from rooflens.present.terminal import targets as shown
-    from rooflens.service import targets
-
-    choices = {"device": device, "timeout": timeout, "target": [*(names or ()), *(target or ())]}
-    raise typer.Exit(
-        answer_with(CheckResponse, targets.check, shown.check, Flags(as_json, python, choices, trust or []))
-    )
+    target = [*(names or ()), *(target or ())]
+    run(CheckTargetRequest, locals(), shown.check, trusted=trust or ())

@@ -1,43 +1,67 @@
 """`rooflens trace`."""
 
-from __future__ import annotations
-
 import os
 import re
-from pathlib import Path
+from typing import Annotated
 
-from rooflens.cli.paths import kernel_source
-from rooflens.cli.run import Flags, answer_with
-from rooflens.config.paths import project_root
+import typer
+
+from rooflens.cli.options import Device, Json, Point, Problem, Python, Targets, Timeout, new_app
+from rooflens.cli.run import finish, run
 from rooflens.errors import CannotRun
 from rooflens.model.trace import TraceResponse
 from rooflens.present.terminal.trace import traces
-from rooflens.service.hardware.roofs import Roofs
-from rooflens.service.jobs.runner import Runner
-from rooflens.service.trace.run import Tracer, TraceRequest
+from rooflens.service.requests import TraceRequest
+
+RESPONSE = TraceResponse
+app = new_app()
 
 
-def run(request: TraceRequest, shapes: list[str], dtypes: list[str], flags: Flags) -> int:
-    cwd = Path.cwd()
-    is_file = bool(re.search(r"\.py(::|$)", request.expression)) and (
-        os.path.exists(request.expression.partition("::")[0]) or not shapes
-    )
+@app.command()
+def trace(
+    expression: Annotated[str, typer.Argument(metavar="EXPR", help="Such as 'A @ B', or a kernel's FILE::NAME.")],
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--shape", "-s", metavar="NAME=SIZES", help="As in A=4K,4K or idx=512:int64. One for each tensor."
+        ),
+    ] = None,
+    dtypes: Annotated[
+        list[str] | None,
+        typer.Option("--dtype", "-d", metavar="[NAME=]DTYPE", help="By default float16 on a GPU, float32 on a CPU."),
+    ] = None,
+    compiled: Annotated[bool, typer.Option("--compile", help="Also trace the torch.compile version.")] = False,
+    warmup: Annotated[int | None, typer.Option(metavar="N", help="By default, until the time settles.")] = None,
+    runs: Annotated[int | None, typer.Option(metavar="N", help="Calls to profile. By default, up to 30.")] = None,
+    hardware: Annotated[str | None, typer.Option(metavar="NAME", help="The card whose roof to use.")] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")] = False,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Trace again, and replace what is cached.")] = False,
+    share: Annotated[bool, typer.Option("--share", help="Also write it into .rooflens/traces, for the team.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Add the profiler's own table.")] = False,
+    sweep: Point = None,
+    problem: Problem = None,
+    as_json: Json = False,
+    device: Device = None,
+    timeout: Timeout = None,
+    python: Python = None,
+    target: Targets = None,
+) -> None:
+    """Show which kernels PyTorch runs for an expression, from which library, and how near the roof.
 
-    async def work(answer: TraceResponse, runner: Runner) -> None:
-        request.shapes = _by_name("-s", shapes, "A=4096,4096")
-        request.dtypes = _by_name("-d", [each for each in dtypes if "=" in each], "idx=int64")
-        request.dtype, *others = dict.fromkeys(each for each in dtypes if "=" not in each) or [None]
+    Exit status: 0 traced; 1 it raised, timed out or the profiler missed kernels; 2 the command could not run.
+    """
+    flags = {**locals(), "compile": compiled, "cache": "off" if no_cache else "refresh" if refresh else "use"}
+    if re.search(r"\.py(::|$)", expression) and (os.path.exists(expression.partition("::")[0]) or not shapes):
+        flags["subject"] = expression
+    try:
+        flags["shapes"] = _by_name("-s", shapes or [], "A=4096,4096")
+        flags["dtypes"] = _by_name("-d", [each for each in dtypes or () if "=" in each], "idx=int64")
+        flags["dtype"], *others = dict.fromkeys(each for each in dtypes or () if "=" not in each) or [None]
         if others:
             raise CannotRun("-d is given twice for all tensors. Name the tensor that differs, as in -d idx=int64.")
-        tracer = Tracer(answer, request, runner, Roofs())
-        await (
-            tracer.kernel(kernel_source(request.expression, cwd))
-            if is_file
-            else tracer.expression(project_root(cwd / "any.py"))
-        )
-
-    near = Path(request.expression.partition("::")[0]).absolute() if is_file else None
-    return answer_with(TraceResponse, work, traces, flags, near)
+    except CannotRun as error:
+        finish(TraceResponse(error=str(error)), traces, as_json)
+    run(TraceRequest, flags, traces)
 
 
 def _by_name(flag: str, options: list[str], example: str) -> dict[str, str]:

@@ -1,80 +1,64 @@
-"""The one JSON object that each command takes, and the kernel that it means."""
+"""The one JSON object that each command takes, as the fields of a request."""
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from rooflens.config.settings import Settings
-from rooflens.discovery.runnable import Runnable
 from rooflens.errors import CannotRun, explain_invalid
-from rooflens.lsp.client import Editor
-from rooflens.lsp.documents import Document, path_of
-from rooflens.lsp.state import SessionState
-from rooflens.model.baselines import BaselineAction
-from rooflens.service.source_files import read_source
-from rooflens.worker.protocol import BenchJob
+from rooflens.lsp.documents import path_of
+from rooflens.service.requests import Subject
 
-_Model = TypeVar("_Model", bound=BaseModel)
+_PATHS = ("problem", "file", "compare", "cwd")
+# A command link in a document must not be able to name a program, so the first two are not taken from an editor.
+_NOT_FROM_ARGUMENTS = ("python", "flags", "subject", "paths", "files", "profiles", "history", "table")
 
 
-class Arguments(Settings):
+class Arguments(BaseModel):
+    """The fields that only an editor has. The rest are the request's own, and are checked with it."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
     uri: str | None = None
     kernel: str | None = None
     line: int | None = None  # from 0, as in LSP
-    against: str | None = None
-    block: int | None = None
+    character: int = 0
     show: bool = True
+    rescan: bool = False
+
+    @classmethod
+    def parse(cls, raw: tuple[Any, ...]) -> Arguments:
+        try:
+            return cls.model_validate(raw[0] if raw and raw[0] is not None else {})
+        except ValidationError as error:
+            raise CannotRun(f"The command takes one JSON object. Correct {explain_invalid(error)}.") from error
+
+    @property
+    def path(self) -> Path | None:
+        return path_of(self.uri) if self.uri else None
+
+    def get(self, name: str) -> Any:
+        return (self.model_extra or {}).get(name)
+
+    def subject(self) -> Subject:
+        if self.uri is None:
+            raise CannotRun('The command takes one JSON object, such as {"uri": "file:///…/k.py", "kernel": "name"}.')
+        if self.path is None:
+            raise CannotRun(f"{self.uri} is not a file. Save it first.")
+        return Subject(path=self.path, kernel=self.kernel, line=None if self.line is None else self.line + 1)
+
+    def fields(self, folder: Path) -> dict[str, Any]:
+        """A path may be a URI, or relative to `folder`."""
+        fields = {name: value for name, value in (self.model_extra or {}).items() if name not in _NOT_FROM_ARGUMENTS}
+        for name in _PATHS:
+            if isinstance(given := fields.get(name), str):
+                fields[name] = resolve(given, folder) if given else None
+        return fields
 
 
-class BaselineArguments(Arguments):
-    action: BaselineAction = "show"
-
-
-def parse(raw: tuple[Any, ...]) -> Arguments:
-    return parse_as(Arguments, raw)
-
-
-def parse_as(kind: type[_Model], raw: tuple[Any, ...]) -> _Model:
-    try:
-        return kind.model_validate(raw[0] if raw and raw[0] is not None else {})
-    except ValidationError as error:
-        raise CannotRun(f"The command takes one JSON object. Correct {explain_invalid(error)}.") from error
-
-
-def document_of(state: SessionState, arguments: Arguments) -> Document:
-    uri = arguments.uri
-    if uri is None:
-        raise CannotRun('The command takes one JSON object, such as {"uri": "file:///…/k.py", "kernel": "name"}.')
-    path = path_of(uri)
-    if path is None:
-        raise CannotRun(f"{uri} is not a file. Save it first.")
-    return state.documents.get(path) or Document(uri, path, read_source(path), "utf-16")
-
-
-def kernel_of(document: Document, arguments: Arguments) -> Runnable | None:
-    kernels = document.outline.kernels
-    if not kernels:
-        raise CannotRun(f"{document.path.name} has no kernels. Put @rooflens.benchmark(args=...) on a function.")
-    if arguments.kernel is not None:
-        kernel = document.outline.kernel(arguments.kernel)
-        if kernel is None:
-            names = ", ".join(kernel.id for kernel in kernels)
-            raise CannotRun(f"{document.path.name} has no kernel {arguments.kernel!r}. It has: {names}.")
-        return kernel
-    if arguments.line is not None:
-        kernel = document.kernel_at(arguments.line + 1) or (kernels[0] if len(kernels) == 1 else None)
-        if kernel is None:
-            raise CannotRun("The cursor is not in a kernel. Move it into one, or benchmark the whole file.")
-        return kernel
-    return None
-
-
-def source_of(state: SessionState, editor: Editor, arguments: Arguments) -> BenchJob:
-    """The kernel that the arguments mean, with the editor's unsaved text."""
-    document = document_of(state, arguments)
-    kernel, path = kernel_of(document, arguments), str(document.path)
-    root, cwd = editor.folders(document.path)
-    buffers = {**state.buffers(), path: document.text}
-    return BenchJob(path, str(root), str(cwd), buffers, lines=[kernel.first_line, kernel.line] if kernel else None)
+def resolve(given: str, folder: Path) -> Path:
+    path = path_of(given) if given.startswith("file:") else folder / Path(given).expanduser()
+    if path is None or "\0" in given:
+        raise CannotRun(f"{given!r} names no file. Give a path, or a file: URI.")
+    return path

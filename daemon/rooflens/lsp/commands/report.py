@@ -1,108 +1,59 @@
-"""`rooflens.report` and `rooflens.kernels`. Files and the store are read off the event loop."""
+"""`rooflens.report` and `rooflens.kernels`."""
 
 from __future__ import annotations
 
 import asyncio
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-from lsprotocol import types
-from pygls.exceptions import JsonRpcException
-from pygls.lsp.server import LanguageServer
-
-from rooflens.config.files import write_whole
-from rooflens.config.paths import database_path
-from rooflens.errors import CannotRun
-from rooflens.lsp.client import ANSWER_SECONDS, Editor
-from rooflens.lsp.commands.arguments import Arguments, document_of, kernel_of, parse_as
-from rooflens.lsp.state import SessionState
+from rooflens.lsp.commands.arguments import Arguments
+from rooflens.lsp.commands.base import CommandTools
+from rooflens.lsp.messages import write_page
 from rooflens.lsp.workspace import WorkspaceIndex
+from rooflens.model.report import KernelsResponse, PageResponse
 from rooflens.model.response import Response
 from rooflens.present import text
 from rooflens.present.headline import headline
 from rooflens.present.page.document import render
 from rooflens.present.page.states import state
 from rooflens.service.report import traces
-from rooflens.service.report.contents import KernelEntry, PageContents, ProfileEntry
-from rooflens.service.report.kernels import KernelCollector
-from rooflens.store import database
-from rooflens.waiting import within
-
-
-class ReportArguments(Arguments):
-    rescan: bool = False
-
-
-@dataclass
-class Page(Response):
-    html: str | None = None
-    file: str | None = None
-
-
-@dataclass
-class Kernels(Response):
-    kernels: list[dict[str, object]] = field(default_factory=list)
+from rooflens.service.report.contents import ContentsResponse, KernelEntry, PageContents, ProfileEntry
+from rooflens.service.requests import ReportRequest
 
 
 class ReportCommands:
-    def __init__(
-        self,
-        server: LanguageServer,
-        editor: Editor,
-        state: SessionState,
-        workspace: WorkspaceIndex,
-        running: Callable[[Path], set[str]],
-    ) -> None:
-        self._server = server
-        self._editor = editor
-        self._state = state
+    def __init__(self, tools: CommandTools, workspace: WorkspaceIndex) -> None:
+        self._tools = tools
+        self._state = tools.state
         self._workspace = workspace
-        self._running = running
 
-    async def report(self, raw: tuple[Any, ...]) -> dict[str, Any]:
-        answer, show = Page(), True
-        try:
-            arguments = parse_as(ReportArguments, raw)
-            show = arguments.show
-            contents = await self._gather(arguments, answer, with_history=True)
-            self._add_traces_and_profiles(contents)
-            answer.html = await asyncio.to_thread(render, contents)
-            if show:
-                answer.file = str(await self._open(contents, answer.html))
-        except CannotRun as error:
-            answer.error = str(error)
-            if show:
-                self._editor.tell(answer.error, types.MessageType.Error)
-        return answer.to_json()
+    async def report(self, arguments: Arguments) -> Response:
+        answer = PageResponse()
+        with answer.keeping_errors():
+            if contents := await self._gather(arguments, answer, history=True):
+                self._add_traces_and_profiles(contents)
+                answer.html = await asyncio.to_thread(render, contents)
+                answer.file = await self._open(contents, answer.html) if arguments.show else None
+        if arguments.show:
+            self._tools.messages.report(answer, with_warnings=False)  # those are on the page
+        return answer
 
-    async def kernels(self, raw: tuple[Any, ...]) -> dict[str, Any]:
-        answer = Kernels()
-        try:
-            contents = await self._gather(parse_as(ReportArguments, raw), answer, with_history=False)
+    async def kernels(self, arguments: Arguments) -> Response:
+        answer = KernelsResponse()
+        if contents := await self._gather(arguments, answer, history=False):
             answer.kernels = [self._entry(contents, listed) for listed in contents.kernels]
-        except CannotRun as error:
-            answer.error = str(error)
-        return answer.to_json()
+        return answer
 
-    async def _gather(self, arguments: ReportArguments, answer: Response, with_history: bool) -> PageContents:
-        folders = self._editor.workspace_folders()
-        contents = PageContents(", ".join(folder.name for folder in folders), folders, warnings=answer.warnings)
-        if not (with_history and arguments.show):
+    async def _gather(self, arguments: Arguments, answer: Response, history: bool) -> PageContents | None:
+        if not (history and arguments.show):
             self._workspace.follow()
-        gatherer = KernelCollector(answer.warnings, self._state.buffers(), arguments.target or (), with_history)
-        if arguments.uri is None:
-            contents.kernels = await asyncio.to_thread(gatherer.of_files, await self._workspace.files(arguments.rescan))
-        else:
-            document = document_of(self._state, arguments)
-            kernel = kernel_of(document, arguments)
-            contents.title, contents.is_part = document.path.name + (f"::{kernel.id}" if kernel else ""), True
-            contents.kernels = await asyncio.to_thread(gatherer.of_file, document.path, kernel.id if kernel else None)
-        for listed in contents.kernels:
+        files = await self._workspace.files(arguments.rescan) if arguments.uri is None else None
+        paths = [arguments.subject()] if files is None else []
+        request = self._tools.jobs.request(ReportRequest, arguments, paths=paths, files=files, history=history)
+        gathered = await self._tools.jobs.ask(request, arguments)
+        answer.warnings, answer.error = gathered.warnings, gathered.error
+        contents = gathered.contents if isinstance(gathered, ContentsResponse) else None
+        for listed in contents.kernels if contents else ():
             self._add_editors_knowledge(listed)
-        answer.warnings += database.take_notices()
         return contents
 
     def _add_editors_knowledge(self, listed: KernelEntry) -> None:
@@ -132,28 +83,14 @@ class ReportCommands:
             "file": text.one_line(contents.short_path(listed.path)),
             "kernel": listed.kernel,
             "line": listed.line - 1,
-            "state": "running" if listed.kernel in self._running(listed.path) else latest and state(latest),
+            "state": "running" if listed.kernel in self._tools.jobs.running(listed.path) else latest and state(latest),
             "headline": latest and headline(latest.results, stale=bool(latest.stale)),
             "brief": latest and headline(latest.results, stale=bool(latest.stale), brief=True),
         }
 
-    async def _open(self, contents: PageContents, html: str) -> Path:
+    async def _open(self, contents: PageContents, html: str) -> str:
         """One file for each subject, so that reloading it in the browser shows the next."""
         subject = zlib.crc32(repr((contents.folders, contents.title)).encode(errors="replace"))
-        page = database_path().with_name("answers") / f"results-{subject:08x}.html"
-        try:
-            page.parent.mkdir(0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise CannotRun(f"{page.parent} could not be made: {error.strerror}. Set ROOFLENS_HOME.") from error
-        await asyncio.to_thread(write_whole, page, html)
-        if not (self._editor.can("window.show_document.support") and await self._show_outside(page)):
-            self._editor.tell(f"Open {page} in a browser.")
-        return page
-
-    async def _show_outside(self, page: Path) -> bool:
-        asked = self._server.window_show_document_async(types.ShowDocumentParams(page.as_uri(), external=True))
-        try:
-            shown = await within(ANSWER_SECONDS, asyncio.ensure_future(asked))
-        except (JsonRpcException, asyncio.TimeoutError):
-            return False
-        return bool(shown and shown.success)
+        page = await asyncio.to_thread(write_page, f"results-{subject:08x}.html", html)
+        await self._tools.editor.show_in_browser(page)
+        return str(page)

@@ -14,6 +14,7 @@ from rooflens.lsp.features import profile_marks, resources
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.model.results import Result
 from rooflens.present import comparison, text
+from rooflens.worker.protocol import WIDE_TOLERANCE
 
 MOST_PER_KERNEL = 10
 
@@ -42,7 +43,7 @@ def _of_entry(
     state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns
 ) -> Iterator[tuple[str, types.Diagnostic]]:
     failures = [result for result in entry.results if result.status != "ok"]
-    warnings = {note for result in entry.results for note in result.notes if note.startswith("Warning: ")}
+    warnings = {note for result in entry.results for note in result.notes if note.startswith(WIDE_TOLERANCE)}
     slower = [result for result in entry.results if result.is_slower]
     if not (failures or warnings or slower) or state.staleness(document, kernel, entry):
         return

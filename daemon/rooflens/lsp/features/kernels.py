@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
+from rooflens.discovery.decorator.scaffold import insertions
 from rooflens.discovery.gpu_functions import GpuFunction
 from rooflens.discovery.runnable import Runnable
-from rooflens.discovery.scaffold import insertions
 from rooflens.lsp.documents import Document
-from rooflens.lsp.features import profile_marks, resources
+from rooflens.lsp.features import kernelbench, profile_marks, resources
 from rooflens.lsp.features.profile_marks import PROFILE
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.present import text
@@ -39,6 +39,8 @@ def lenses(state: SessionState, document: Document, running: set[str]) -> list[t
         found += [
             types.CodeLens(types.Range(at_def, at_def), c) for c in profile_marks.summary(state, document, kernel)
         ]
+        below = types.Position(min(kernel.line, len(document.lines) - 1), 0)
+        found += [types.CodeLens(types.Range(below, below), c) for c in _choices(state, document, kernel)]
     for function, command in _on_definitions(state, document):
         start = types.Position(function.line - 1, 0)
         found.append(types.CodeLens(types.Range(start, start), command))
@@ -98,6 +100,7 @@ def actions(state: SessionState, document: Document, at: types.Range, running: s
     if kernel := document.kernel_at(line):
         commands = [
             *_commands(state, document, kernel, running),
+            *_choices(state, document, kernel),
             *profile_marks.summary(state, document, kernel),
             *_baseline_commands(state, document, kernel),
         ]
@@ -118,8 +121,18 @@ def _on_definitions(state: SessionState, document: Document) -> list[tuple[GpuFu
     return [*resources.commands(state, document), *profile_marks.commands(state, document)]
 
 
+def lens_arguments(state: SessionState, document: Document, kernel: Runnable) -> dict[str, object]:
+    sizes = kernelbench.last_sizes(state, document, kernel)
+    return {"uri": document.uri, "kernel": kernel.id, **({"sweep": sizes} if sizes else {})}
+
+
+def _choices(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
+    for title, more in kernelbench.choices(state, document, kernel):
+        yield types.Command(title=title, command=BENCH, arguments=[{"uri": document.uri, "kernel": kernel.id, **more}])
+
+
 def _commands(state: SessionState, document: Document, kernel: Runnable, running: set[str]) -> Iterator[types.Command]:
-    arguments = [{"uri": document.uri, "kernel": kernel.id}]
+    arguments = [lens_arguments(state, document, kernel)]
     yield types.Command(title="Benchmark this kernel", command=BENCH, arguments=arguments)
     yield types.Command(title="Trace PyTorch dispatch", command=TRACE, arguments=arguments)
     yield types.Command(title="Profile", command=PROFILE, arguments=arguments)
@@ -139,7 +152,7 @@ def _commands(state: SessionState, document: Document, kernel: Runnable, running
 def _which(state: SessionState, document: Document, kernel: Runnable, entries: list[ShownRuns]) -> dict[str, object]:
     targets = [entry.target for entry in entries]
     is_usual = targets == state.chosen_targets(document) == [LOCAL]
-    return {"uri": document.uri, "kernel": kernel.id, **({} if is_usual else {"target": targets})}
+    return {**lens_arguments(state, document, kernel), **({} if is_usual else {"target": targets})}
 
 
 def _remedies(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:

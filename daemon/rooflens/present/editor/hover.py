@@ -27,6 +27,7 @@ def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Resu
         blocks.append(f"**Stale:** {markdown(stale)} since this was measured. Benchmark it again.")
     blocks += [_by_target([*results, *elsewhere])] if elsewhere else []
     blocks += _single(first) if len(results) == 1 else _sweep(results)
+    blocks += [f"Problem: {markdown(first.problem)}"] if first.problem else []
     notes = dict.fromkeys(note for result in results for note in result.notes)
     blocks += ["  \n".join(f"Note: {markdown(note)}" for note in notes)] if notes else []
     measured = next((result for result in results if result.device), None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -18,24 +20,10 @@ def print_report(report: BenchReport, console: Console) -> None:
         needed = console.measure(table, options=console.options.update(max_width=10_000)).maximum
         table.width = needed
         console.print(table, crop=False, width=max(needed, console.width))
-    for line in dict.fromkeys(_conditions(result) for result in report.results if result.conditions):
+    for line in dict.fromkeys(conditions(result) for result in report.results if result.conditions):
         console.print(Text(line, "dim"), soft_wrap=True)
-    remarks: dict[tuple[str, str], list[str]] = {}
-    for result in report.results:
-        if result.message:
-            place = f" ({text.relative(result.frames[-1].path)}:{result.frames[-1].line})" if result.frames else ""
-            remarks.setdefault((result.message + place, _colour(result)), []).append(columns.title(result))
-        if result.comparison and result.baseline and result.comparison.verdict != "same":
-            remark = f"{comparison.sentence(result)} Baseline: {comparison.origin(result.baseline)}."
-            remarks.setdefault((remark, _change_colour(result)), []).append(columns.title(result))
-        for note in result.notes:
-            remarks.setdefault((note, "yellow"), []).append(columns.title(result))
-        for _, problem in filter(None, map(resources.problem, result.resources)):
-            remarks.setdefault((problem, "yellow"), []).append(columns.title(result))
-    for skipped in report.skipped:
-        remarks.setdefault((f"Skipped. {skipped.message}", "yellow"), []).append(skipped.name)
     heading = None
-    for (remark, colour), names in remarks.items():
+    for (remark, colour), names in remarks(report).items():
         if names != heading:
             heading = names
             shown = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
@@ -43,6 +31,37 @@ def print_report(report: BenchReport, console: Console) -> None:
         console.print(Text(f"  {text.one_line(remark)}"), soft_wrap=True)
     if any(r.is_slower and r.baseline and not r.baseline.label for r in report.results):
         console.print(Text("\nIf a slowdown is meant: rooflens baseline accept FILE::NAME", "dim"), soft_wrap=True)
+
+
+def report_text(report: BenchReport) -> str:
+    """With no colour, and with what the command line prints on standard error."""
+    console = Console(file=io.StringIO(), force_terminal=False, force_jupyter=False)
+    with console.capture() as captured:
+        print_report(report, console)
+    return "\n".join(filter(None, [captured.get().rstrip(), text.lines(complaints(report))]))
+
+
+def complaints(report: BenchReport) -> list[str]:
+    return [*(f"warning: {each}" for each in report.warnings), *([f"error: {report.error}"] if report.error else [])]
+
+
+def remarks(report: BenchReport) -> dict[tuple[str, str], list[str]]:
+    """Each remark, with its colour, and the kernels that it is about."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for result in report.results:
+        if result.message:
+            place = f" ({text.relative(result.frames[-1].path)}:{result.frames[-1].line})" if result.frames else ""
+            found.setdefault((result.message + place, _colour(result)), []).append(columns.title(result))
+        if result.comparison and result.baseline and result.comparison.verdict != "same":
+            remark = f"{comparison.sentence(result)} Baseline: {comparison.origin(result.baseline)}."
+            found.setdefault((remark, _change_colour(result)), []).append(columns.title(result))
+        for note in result.notes:
+            found.setdefault((note, "yellow"), []).append(columns.title(result))
+        for _, problem in filter(None, map(resources.problem, result.resources)):
+            found.setdefault((problem, "yellow"), []).append(columns.title(result))
+    for skipped in report.skipped:
+        found.setdefault((f"Skipped. {skipped.message}", "yellow"), []).append(skipped.name)
+    return found
 
 
 def _table(results: list[Result]) -> Table:
@@ -64,7 +83,7 @@ def _table(results: list[Result]) -> Table:
     return table
 
 
-def _conditions(result: Result) -> str:
+def conditions(result: Result) -> str:
     assert result.device and result.conditions
     device = text.device_name(result.device) + text.on(result.target)
     device += f", torch {result.device.torch}, {result.conditions.cache} cache"

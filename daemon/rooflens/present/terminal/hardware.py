@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import groupby
-from typing import get_args
+from typing import Any, get_args
 
 from rooflens.analysis import units
 from rooflens.analysis.peaks import Rate
@@ -16,12 +17,24 @@ from rooflens.model.hardware import (
     OccupancyResponse,
     Peak,
 )
+from rooflens.model.response import Response
 from rooflens.present import text
 from rooflens.present.text import UNKNOWN, columns, paragraphs
 from rooflens.service.hardware.devices import MEMORY
 from rooflens.service.hardware.measure import STREAM
 
 _MARKS = {"derived": "*", "user": "†"}
+
+
+def describe(answer: Response) -> str:
+    """The response of any action."""
+    shown: dict[type, Callable[[Any], str]] = {
+        DevicesResponse: devices,
+        CardsResponse: cards,
+        OccupancyResponse: launch,
+        MeasureResponse: measurements,
+    }
+    return shown[type(answer)](answer)
 
 
 def devices(answer: DevicesResponse) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from rooflens.errors import CannotRun
 
@@ -30,10 +30,14 @@ class CommandLine(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-class ProfilerOptions(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+def tool_named(tool: Any) -> Any:
+    return {"torch.profiler": "torch", "rocprof": "rocprofv3"}.get(tool, tool) if isinstance(tool, str) else tool
 
-    tool: Tool | None = None
+
+class ProfilerOptions(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+    tool: Annotated[Tool | None, BeforeValidator(tool_named)] = None
     output: str | None = None
     output_dir: str | None = None
     calls: int | None = Field(default=None, ge=1, le=10_000)
@@ -53,11 +57,6 @@ class ProfilerOptions(BaseModel):
     hsa_trace: bool = False
     marker_trace: bool = False
     memory_copy_trace: bool = False
-
-    @field_validator("tool", mode="before")
-    @classmethod
-    def _by_any_name(cls, tool: Any) -> Any:
-        return {"torch.profiler": "torch", "rocprof": "rocprofv3"}.get(tool, tool) if isinstance(tool, str) else tool
 
     @field_validator("trace", "sections", "counters", "format", mode="before")
     @classmethod

@@ -1,9 +1,9 @@
-"""What a user can do to baselines: see, accept, pin, clear, share and diff them."""
+"""What a user can do to baselines: see, accept, pin, clear and share them."""
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Collection, Sequence
+import asyncio
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +13,13 @@ from rooflens.model.baselines import BaselineAction, BaselineEntry, BaselineResp
 from rooflens.model.results import Baseline
 from rooflens.service.baselines import history, shared_files
 from rooflens.service.baselines.git import Repository
-from rooflens.store import baselines, database, runs
+from rooflens.service.context import Context
+from rooflens.service.requests import BaselineRequest, Subject
+from rooflens.service.scope import Scope
+from rooflens.service.selection import open_file
+from rooflens.store import baselines, runs
 from rooflens.store.database import Connection
 from rooflens.store.runs import Run
-from rooflens.store.snapshots import Snapshot
 
 Chosen = Sequence[tuple[Path, str | None]]  # files or folders, each with a kernel's name or None
 
@@ -25,50 +28,29 @@ HISTORY_SHOWN = 10
 _Kernels = set[tuple[str, str]]  # each with a target
 
 
-def act(
-    action: BaselineAction, chosen: Chosen, number: int | None = None, targets: Collection[str] = ()
-) -> BaselineResponse:
-    """`number` is a run to pin. With no `targets`, all of them are meant."""
-    work = partial(_act, action, chosen, number, targets)
-    try:
-        outcome = database.transact(work, write=action != "show")
-    except (CannotRun, database.StoreUnavailable) as error:
-        outcome = BaselineResponse(error=str(error))
-    outcome.warnings += database.take_notices()
-    return outcome
+async def act(request: BaselineRequest, scope: Scope) -> BaselineResponse:
+    action = request.action
+    if not request.paths and action in ("accept", "pin", "clear"):
+        raise CannotRun(f"Say what to {action}: FILE::NAME, a file, or . for every kernel under this folder.")
+    if request.run is not None and action not in ("accept", "pin"):
+        raise CannotRun("--run goes with `baseline pin` or `baseline accept`.")
+    chosen = [(each.path, _name(each, scope.context)) for each in request.paths] or [(scope.context.cwd, None)]
+    work = partial(_act, action, chosen, request.run, request.target or ())
+    return await asyncio.to_thread(scope.store.transact, work, write=action != "show")
 
 
-def differences(path: Path, kernel: str, current_text: Callable[[Path], str | None]) -> list[dict[str, str]]:
-    """The baseline's files that differ from today's, each with its old text and a unified diff."""
-    try:
-        old, new = database.transact(partial(_sources, str(path), kernel))
-    except database.StoreUnavailable as error:
-        raise CannotRun(str(error)) from error
-    found = []
-    for name in {**old.texts, **new.texts}:
-        then, now = old.texts.get(name, ""), current_text(Path(name)) or ""
-        if then != now:
-            lines = [[f"{line}\n" for line in text.removesuffix("\n").split("\n")] for text in (then, now)]
-            labels = (f"{side}/{old.relative(name)}" for side in ("baseline", "current"))
-            diff = "".join(difflib.unified_diff(lines[0], lines[1], next(labels), next(labels)))
-            found.append({"uri": Path(name).as_uri(), "baseline": then, "diff": diff})
-    return found
-
-
-def _sources(path: str, kernel: str, db: Connection) -> tuple[Snapshot, Snapshot]:
-    latest = _newest([run for run in runs.latest(db, path) if run.point.kernel == kernel])
-    for run in sorted(latest, key=lambda run: (not run.result.is_slower, -(run.result.run or 0))):
-        if run.result.comparison and run.result.run and (old := runs.compared_source(db, run.result.run)):
-            return old, run.snapshot
-    for point, _, choice in reversed(baselines.of_file(db, path)):
-        if point.kernel == kernel and (own := runs.by_number(db, choice.run)):
-            return own.snapshot, latest[-1].snapshot if latest else own.snapshot
-    raise CannotRun(f"No baseline's source is kept here for {kernel}. Benchmark it first.")
+def _name(subject: Subject, context: Context) -> str | None:
+    """A name needs no file, since a history outlives its source."""
+    if subject.kernel is None and subject.line is None:
+        return subject.name
+    kernel = open_file(subject, context).chosen
+    return kernel.id if kernel else None
 
 
 def _act(
     action: BaselineAction, chosen: Chosen, number: int | None, targets: Collection[str], db: Connection
 ) -> BaselineResponse:
+    """`number` is a run to pin. With no `targets`, all of them are meant."""
     outcome = BaselineResponse()
     for path, name in dict.fromkeys((file, name) for given, name in chosen for file in _files(db, given)):
         every = [run for run in runs.latest(db, str(path)) if not targets or run.point.target in targets]
@@ -79,7 +61,7 @@ def _act(
         outcome.warnings += team.problems
         if action in ("accept", "pin"):
             outcome.changed += _choose(
-                db, team, action, latest if targets or number else _newest(latest), number, outcome.warnings
+                db, team, action, latest if targets or number else history.newest(latest), number, outcome.warnings
             )
         elif action == "clear":
             outcome.changed += sum(baselines.clear(db, str(path), *each) for each in kernels)
@@ -107,12 +89,6 @@ def _files(db: Connection, given: Path) -> list[Path]:
 
 def _is_named(kernel: str, name: str | None, shown_as: str | None = None) -> bool:
     return name in (None, kernel, kernel.rpartition(".")[2], shown_as)
-
-
-def _newest(latest: list[Run]) -> list[Run]:
-    """Without the targets whose last run was of other source than the last run of all."""
-    versions = {run.point[:3]: run.snapshot.version for run in latest}
-    return [run for run in latest if run.snapshot.version == versions[run.point[:3]]]
 
 
 def _choose(

@@ -85,3 +85,9 @@ def _deserves(run: Run, now: CurrentBaseline) -> bool:
     if result.correct and not compared.correct:
         return comparison.verdict != "slower"
     return comparison.verdict == "faster" and bool(result.correct or not compared.correct)
+
+
+def newest(latest: list[Run]) -> list[Run]:
+    """The runs of the most recent source. Another target may last have run an older version."""
+    versions = {run.point[:3]: run.snapshot.version for run in latest}
+    return [run for run in latest if run.snapshot.version == versions[run.point[:3]]]

@@ -91,13 +91,13 @@ class SharedBaselines:
 
 
 def folder_of(source: Path) -> Path:
-    root = project_root(source)
+    root = project_root(source.parent)
     return root / FOLDER / source.relative_to(root)
 
 
 def sources_under(folder: Path) -> list[Path]:
     """The source files that have shared baselines."""
-    root = project_root(folder / "any.py")
+    root = project_root(folder)
     sources = {root / path.parent.relative_to(root / FOLDER) for path in (root / FOLDER).rglob("*.json")}
     return [source for source in sources if folder in source.parents]
 

@@ -1,12 +1,15 @@
-"""Compares a result with its baseline: in turns where the old source can run, else by stored figures."""
+"""The second step of a benchmark: compares a result with its baseline.
+
+The two versions are interleaved where the old source can run. Otherwise stored figures are compared.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 from rooflens.analysis import comparison
 from rooflens.analysis.changes import changes
@@ -18,18 +21,14 @@ from rooflens.service.baselines import history
 from rooflens.service.baselines.git import Overlay, Repository
 from rooflens.service.baselines.saved_results import NoMatch, SavedResults
 from rooflens.service.baselines.shared_files import SharedBaseline, SharedBaselines
-from rooflens.service.bench.selection import Selection
+from rooflens.service.bench.measure import Measurer, as_run
 from rooflens.service.jobs import failures
-from rooflens.service.options import JobOptions
-from rooflens.store.database import transact
+from rooflens.service.selection import Selection
+from rooflens.store.database import Store
 from rooflens.store.runs import Run
 from rooflens.store.snapshots import Snapshot, absolute, text_digest
-from rooflens.targets.transcript import Transcript
-from rooflens.worker.protocol import BenchJob, Paired, PairJob
-
-RunPair = Callable[[PairJob], Awaitable[Transcript]]
-# Checks and times an earlier version at a run's point. Raises CannotPair if it defines no such point.
-BenchPast = Callable[[BenchJob, Run], Awaitable[Run]]
+from rooflens.worker.common.rounds import BUDGET_FOR_SLOW_CALLS_SECONDS
+from rooflens.worker.protocol import BenchJob, CaseSelector, Event, Loaded, Paired, PairJob, SourceTree, Stage
 
 _DISTORTED = (
     "In turns, one version ran several times slower than it did alone, and the other did not. "
@@ -48,15 +47,24 @@ class Candidate:
     needs_name: bool  # to tell it from others that its function defines
 
 
+@dataclass
+class BaselineChoice:
+    """With neither, the kernel's own baseline."""
+
+    ref: str | None = None  # in git
+    saved: SavedResults | None = None
+
+
 class Comparer:
     def __init__(
-        self, selection: Selection, options: JobOptions, team: SharedBaselines, run_pair: RunPair, bench_past: BenchPast
+        self, selection: Selection, against: BaselineChoice, team: SharedBaselines, measurer: Measurer, store: Store
     ) -> None:
         self._selection = selection
-        self._options = options
+        self._against = against
+        self._options = measurer.runner.options
         self._team = team
-        self._run_pair = run_pair
-        self._bench_past = bench_past
+        self._measurer = measurer
+        self._store = store
         self._repository = Repository.holding(selection.path)
         self._ref: tuple[str, Overlay | None] | None = None
         self._outline = cache(outline)  # every point of a sweep asks about the same two texts
@@ -64,18 +72,21 @@ class Comparer:
     async def prepare(self) -> None:
         """So that a mistaken ref is refused before anything runs."""
         selection = self._selection
-        if selection.against is None:
+        if self._against.ref is None:
             return
         if self._repository is None:
-            raise CannotRun(f"{selection.path} is in no git repository, so there is no {selection.against!r}.")
-        commit = await asyncio.to_thread(self._repository.commit, selection.against)
-        self._ref = commit, await asyncio.to_thread(self._repository.overlay, commit, selection.path, selection.root)
+            raise CannotRun(f"{selection.path} is in no git repository, so there is no {self._against.ref!r}.")
+        commit = await asyncio.to_thread(self._repository.commit, self._against.ref)
+        self._ref = (
+            commit,
+            await asyncio.to_thread(self._repository.overlay, commit, selection.path, Path(selection.tree.root)),
+        )
 
     async def compare(self, subject: Candidate) -> None:
         """Fills in the result's `baseline` and `comparison`, or notes why there are none."""
         try:
-            if self._selection.saved:
-                self._with_saved(subject.run, self._selection.saved)
+            if self._against.saved:
+                self._with_saved(subject.run, self._against.saved)
             elif self._ref:
                 await self._with_ref(subject, *self._ref)
             else:
@@ -89,7 +100,7 @@ class Comparer:
         self._by_figures(run, baseline, figures, f"{saved.name} holds figures, not source.{unknown}")
 
     async def _with_ref(self, subject: Candidate, commit: str, overlay: Overlay | None) -> None:
-        ref = self._selection.against
+        ref = self._against.ref
         if overlay is None:
             raise NoMatch(f"{ref} has no file {self._selection.path.name} in that place.")
         try:
@@ -109,7 +120,7 @@ class Comparer:
         run, in_setup = subject.run, comparison.setup(subject.run.result)
         assert in_setup
         now = await asyncio.to_thread(
-            transact, lambda db: history.current_baseline(db, self._team, run.point, in_setup)
+            self._store.transact, lambda db: history.current_baseline(db, self._team, run.point, in_setup)
         )
         if now.own and now.choice:
             is_current = now.own.snapshot.version == run.snapshot.version
@@ -150,13 +161,27 @@ class Comparer:
 
     async def _measure(self, subject: Candidate, source: Snapshot, absent: list[str]) -> Run:
         """A version that has not run here is checked like any other before it may be a baseline."""
-        old = await self._bench_past(self._past(subject, source, absent), subject.run)
+        old = await self._run_past(self._past(subject, source, absent), subject.run)
         ours, theirs = comparison.setup(subject.run.result), comparison.setup(old.result)
         if ours is None or theirs is None:
             raise CannotPair(f"{'It is wrong: ' if old.result.status == 'wrong' else ''}{old.result.message}")
         if ours != theirs:
             raise CannotPair(f"It {comparison.difference(ours, theirs)}.")
         return old
+
+    async def _run_past(self, job: BenchJob, beside: Run) -> Run:
+        def listen(event: Event) -> None:
+            self._measurer.runner.listen(
+                replace(event, name=f"the baseline, {event.name}") if isinstance(event, Stage) else event
+            )
+
+        transcript = await self._measurer.run(job, listen)
+        loaded = transcript.last(Loaded)
+        if loaded is None:
+            raise CannotPair(failures.explain(transcript, self._options.timeout).message)
+        if [case.params for case in loaded.cases] != [beside.result.params]:
+            raise CannotPair(f"It does not define this kernel{' at this point' if loaded.cases else ''}.")
+        return as_run(beside.point, await self._measurer.result(loaded.cases[0], job, transcript), job, transcript)
 
     async def _with_run(self, subject: Candidate, old: Run, baseline: Baseline, absent: list[str]) -> None:
         run = subject.run
@@ -172,13 +197,14 @@ class Comparer:
     async def _in_turns(self, subject: Candidate, old: Run, absent: list[str]) -> Comparison:
         run, threshold, risk = subject.run, self._options.threshold / 100, comparison.RISK / subject.points
         assert run.result.device
-        new = replace(self._job(subject, run.snapshot), startup_env=run.record.startup_env)
-        past = replace(self._past(subject, old.snapshot, absent), startup_env=old.record.startup_env)
-        alike = old.record.effects == run.record.effects and past.startup_env == new.startup_env
+        new, past = self._job(subject, run.snapshot), self._past(subject, old.snapshot, absent)
+        new.tree.startup_env, past.tree.startup_env = run.record.startup_env, old.record.startup_env
+        alike = old.record.effects == run.record.effects and past.tree.startup_env == new.tree.startup_env
         job = PairJob(past, new, run.result.device.id, threshold, risk, apart=not (alike and run.record.effects))
         sessions: list[Paired] = []
         while True:
-            transcript = await self._run_pair(job)
+            # Two versions load, and then take turns for up to half a minute.
+            transcript = await self._measurer.runner.run(job, 2 * self._options.timeout + BUDGET_FOR_SLOW_CALLS_SECONDS)
             if paired := transcript.last(Paired):
                 sessions.append(paired)
                 found = comparison.from_turns(sessions, threshold, risk)
@@ -207,21 +233,21 @@ class Comparer:
         result.comparison.message = f"{why.rstrip('.')}. Stored times were compared, allowing for drift between runs."
 
     def _past(self, subject: Candidate, source: Snapshot, absent: list[str]) -> BenchJob:
-        return replace(self._job(subject, source), past=True, absent=absent, stamps=source.stamps)
+        job = self._job(subject, source)
+        return replace(job, tree=replace(job.tree, past=True, absent=absent, stamps=source.stamps))
 
     def _job(self, subject: Candidate, source: Snapshot) -> BenchJob:
         """Selects the subject's one point in this source, where the kernel may be on other lines."""
         selection, result = self._selection, subject.run.result
         kernel = self._outline(source.texts.get(source.path, "")).kernel(subject.run.point.kernel)
+        today = selection.selector
+        selector = (
+            kernel.selector(source.path) if kernel else CaseSelector(source.path, today.kind, name=result.function)
+        )
+        selector.name = result.name if subject.needs_name else selector.name
+        selector.sweep, selector.problem = {key: [value] for key, value in result.params.items()}, today.problem
         return BenchJob(
-            path=source.path,
-            root=str(selection.root),
-            cwd=str(selection.cwd),
-            buffers=source.texts,
-            device=self._options.device,
-            lines=[kernel.first_line, kernel.line] if kernel else None,
-            name=result.name if subject.needs_name else None if kernel else result.function,
-            sweep={key: [value] for key, value in result.params.items()},
+            SourceTree(selection.tree.root, selection.tree.cwd, source.texts), selector, self._options.device
         )
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from rooflens.discovery.fingerprint import Fingerprints
 from rooflens.discovery.outline import outline
 from rooflens.discovery.runnable import Outline, Runnable
-from rooflens.errors import CannotRun
 from rooflens.model.results import Result
-from rooflens.service.source_files import read_source
+from rooflens.store import runs
+from rooflens.store.database import WAIT_SECONDS, Store
 from rooflens.store.runs import Run
 from rooflens.worker.common.source_text import stamp
 
@@ -71,11 +71,11 @@ def has_changed(path: Path, then: str, now: str | None) -> bool:
     return now != then and (now is None or path.suffix != ".py" or _whole(now) != _whole(then))
 
 
-def saved_text(path: Path) -> str | None:
-    try:
-        return read_source(path)
-    except CannotRun:
-        return None
+def latest_runs(store: Store, path: Path, wait: float = WAIT_SECONDS) -> list[KernelRuns]:
+    grouped: dict[tuple[str, str], list[Run]] = {}
+    for run in store.transact(partial(runs.latest, path=str(path)), wait=wait):
+        grouped.setdefault((run.point.kernel, run.point.target), []).append(run)
+    return list(map(KernelRuns, grouped.values()))
 
 
 @lru_cache(maxsize=4)

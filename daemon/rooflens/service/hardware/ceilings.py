@@ -6,38 +6,43 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
+from functools import partial
+from typing import TypeVar
 
-from rooflens.store import ceilings as store
+from rooflens.store import ceilings
 from rooflens.store.ceilings import Probe, ProbeValue
-from rooflens.store.database import StoreUnavailable
+from rooflens.store.database import Connection, Store, StoreUnavailable
 from rooflens.worker.protocol import BandwidthPoint, Ceilings, CeilingsJob, DeviceInfo
 
-EAGER_ROUNDS = 3  # after these, a doubt has to wait, or a wrong count would slow every click
+EAGER_ROUNDS = 3  # re-measure a suspect ceiling this often, then back off: a wrong count must not slow every click
 # Noise from outside this machine cannot be seen, so even a ceiling that nothing has beaten is taken again.
 REVISITS = tuple(timedelta(minutes=minutes) for minutes in (1, 10, 60, 24 * 60, 7 * 24 * 60))
 
+_T = TypeVar("_T")
 Measure = Callable[[CeilingsJob], Awaitable[Ceilings]]
 ProbeName = int | str  # a working set in bytes, or a matmul's dtype
 
 
 class CeilingCache:
-    def __init__(self, device: DeviceInfo, env: dict[str, str]) -> None:
+    def __init__(self, device: DeviceInfo, env: dict[str, str], store: Store | None) -> None:
+        """With no store, they last as long as this object."""
+        self._store = store
         self.notes: list[str] = []
         self._device = device
         self._env = env
-        self._key = store.device_key(device, env)
+        self._key = ceilings.device_key(device, env)
         self._probes: dict[str, Probe] = {}
         self._unsaved: dict[str, Probe] = {}  # which the store would not take
 
     async def load(self) -> None:
         self.notes = []
         with self._noting_store():
-            self._probes = {**await asyncio.to_thread(store.load, self._key), **self._unsaved}
+            self._probes = {**(await self._transact(partial(ceilings.load, key=self._key)) or {}), **self._unsaved}
 
     async def forget(self) -> None:
         self._probes, self._unsaved = {}, {}
         with self._noting_store():
-            await asyncio.to_thread(store.forget, self._key)
+            await self._transact(partial(ceilings.forget, key=self._key), write=True)
 
     def probe(self, name: ProbeName) -> Probe | None:
         return self._probes.get(_row(name))
@@ -66,8 +71,8 @@ class CeilingCache:
         self._probes.update(fresh)
         self._unsaved.update(fresh)
         with self._noting_store():
-            await asyncio.to_thread(store.save, self._key, self._unsaved)
-            self._unsaved = {}
+            await self._transact(partial(ceilings.save, key=self._key, probes=self._unsaved), write=True)
+            self._unsaved = {} if self._store else self._unsaved
         return found
 
     def best(self, working_set: int | None) -> Ceilings:
@@ -78,6 +83,9 @@ class CeilingCache:
         others = [point for value in values.values() if isinstance(value, list) for point in value]
         points += [point for point in others if points and point.bytes >= points[0].bytes and point is not points[0]]
         return Ceilings(points, {row: value for row, value in values.items() if not isinstance(value, list)})
+
+    async def _transact(self, work: Callable[[Connection], _T], write: bool = False) -> _T | None:
+        return await asyncio.to_thread(self._store.transact, work, write=write) if self._store else None
 
     @contextlib.contextmanager
     def _noting_store(self) -> Iterator[None]:

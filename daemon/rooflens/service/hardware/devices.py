@@ -15,41 +15,48 @@ from rooflens.model.hardware import (
     OccupancyResponse,
     Peak,
 )
-from rooflens.service.compiling import architecture, required_architecture
+from rooflens.service.hardware.architectures import architecture, wanted_architecture
 from rooflens.service.hardware.ceilings import CeilingCache, ProbeName
-from rooflens.service.hardware.roofs import Roofs, load_table
+from rooflens.service.hardware.roofs import load_table
 from rooflens.service.jobs.runner import Runner
+from rooflens.service.requests import AttributesRequest, CardsRequest, DevicesRequest, OccupancyRequest
+from rooflens.service.scope import Scope
 from rooflens.worker import protocol
 from rooflens.worker.protocol import DeviceInfo, Specs, SystemDevice
 
 MEMORY = "memory"
 
 
-async def list_cards(answer: CardsResponse, _: Runner) -> None:
-    answer.cards = [
-        CardEntry(each.card or "", each.arch, each.units, _theoretical(each), list(each.absent), each.notes)
-        for each in load_table().cards()
-    ]
+async def list_cards(_request: CardsRequest, _scope: Scope, _runner: Runner) -> CardsResponse:
+    return CardsResponse(
+        [
+            CardEntry(each.card or "", each.arch, each.units, _theoretical(each), list(each.absent), each.notes)
+            for each in load_table().cards()
+        ]
+    )
 
 
-async def launch(answer: OccupancyResponse, runner: Runner, block: int | None, regs: int | None, smem: int) -> None:
-    if block is None or regs is None:
+async def launch_occupancy(request: OccupancyRequest, _scope: Scope, runner: Runner) -> OccupancyResponse:
+    if request.block is None or request.regs is None:
         raise CannotRun("Give the launch's threads and registers, as in --arch sm_90 --block 256 --regs 72 --smem 0.")
-    arch = await required_architecture(runner)
-    answer.found = occupancy(architecture(arch)[0], block, regs, smem)
+    arch, _ = architecture(await wanted_architecture(runner))
+    return OccupancyResponse(occupancy(arch, request.block, request.regs, request.smem))
 
 
-async def attributes(answer: DevicesResponse, runner: Runner, wanted: str | None) -> None:
+async def attributes(request: AttributesRequest, _scope: Scope, runner: Runner) -> DevicesResponse:
     """Needs no torch."""
+    answer = DevicesResponse()
     inventory, table = await runner.survey(), load_table()
     answer.warnings += inventory.problems
-    for each in pick(inventory.devices, wanted):
+    for each in pick(inventory.devices, request.device):
         device = _device(each, derive(each.kind, each.name, each.specs))
         device.card, device.attributes = table.resolve(each.kind, each.name, each.specs).card, each.attributes
         answer.devices.append(device)
+    return answer
 
 
-async def overview(answer: DevicesResponse, runner: Runner, wanted: str | None, roofs: Roofs) -> None:
+async def overview(request: DevicesRequest, scope: Scope, runner: Runner) -> DevicesResponse:
+    answer = DevicesResponse()
     inventory, table = await runner.survey(), load_table()
     answer.warnings += inventory.problems
     present, chosen = inventory.devices, None
@@ -63,11 +70,12 @@ async def overview(answer: DevicesResponse, runner: Runner, wanted: str | None, 
         answer.warnings.append(
             f"torch {chosen.torch} cannot use the GPU, so kernels run on the CPU. Install a GPU build."
         )
-    for each in pick(present, wanted):
+    for each in pick(present, request.device):
         answer.devices.append(device := _device(each, table.resolve(each.kind, each.name, each.specs)))
         if chosen and _is(each, chosen):
             device.chosen = True
-            await _add_measured(device, chosen, await roofs.ceilings(chosen, {}), runner)
+            await _add_measured(device, chosen, await scope.roofs.ceilings(chosen, {}), runner)
+    return answer
 
 
 async def _add_measured(device: DeviceEntry, chosen: DeviceInfo, kept: CeilingCache, runner: Runner) -> None:

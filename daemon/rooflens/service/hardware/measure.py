@@ -10,8 +10,10 @@ from rooflens.analysis.peaks import Peaks
 from rooflens.analysis.roofline import datasheet_rate
 from rooflens.model.hardware import Bandwidth, Matmul, MeasureResponse
 from rooflens.service.hardware.ceilings import ProbeName
-from rooflens.service.hardware.roofs import Roofs, load_table
+from rooflens.service.hardware.roofs import load_table
 from rooflens.service.jobs.runner import Runner
+from rooflens.service.requests import CeilingsRequest
+from rooflens.service.scope import Scope
 from rooflens.worker.protocol import Ceilings, DeviceInfo, Scalar
 
 STREAM = ("copy", "scale", "add", "triad", "saxpy")
@@ -20,8 +22,8 @@ MAIN_MEMORY = "memory"
 NOTABLY_HIGHER = 1.15
 
 
-async def measure(answer: MeasureResponse, runner: Runner, fresh: bool, roofs: Roofs) -> None:
-    table = load_table()
+async def measure(request: CeilingsRequest, scope: Scope, runner: Runner) -> MeasureResponse:
+    answer, table = MeasureResponse(), load_table()
     answer.device = device = (await runner.describe()).device
     peaks = table.resolve(device.kind, device.name, device.specs)
     answer.card, notes = peaks.card, []
@@ -30,8 +32,8 @@ async def measure(answer: MeasureResponse, runner: Runner, fresh: bool, roofs: R
     for threads in _thread_counts(device.threads):
         levels = {**_cache_levels(processor, threads or 1, device), MAIN_MEMORY: bandwidth.main_memory_size(device)}
         names: list[ProbeName] = [*levels.values(), *(DTYPES if threads == device.threads else ["float32"])]
-        kept = await roofs.ceilings(replace(device, threads=threads), {})
-        if fresh:
+        kept = await scope.roofs.ceilings(replace(device, threads=threads), {})
+        if request.fresh:
             await kept.forget()
         found = await kept.take(names, runner.measure)
         if found.busy:
@@ -45,6 +47,7 @@ async def measure(answer: MeasureResponse, runner: Runner, fresh: bool, roofs: R
     elif peaks.card is None:
         notes.append("This device is not in the table. The theoretical figures are derived from its clocks.")
     answer.notes = list(dict.fromkeys(notes))
+    return answer
 
 
 def _add(answer: MeasureResponse, found: Ceilings, levels: list[str], threads: int | None, peaks: Peaks) -> None:

@@ -10,6 +10,7 @@ from rooflens.errors import CannotRun, TargetFault
 from rooflens.hardware import table
 from rooflens.service.hardware.ceilings import EAGER_ROUNDS, CeilingCache, Measure, ProbeName
 from rooflens.store.ceilings import device_key
+from rooflens.store.database import Store
 from rooflens.worker.protocol import DeviceInfo
 
 BEATEN_PCT = 102.0  # a kernel above its measured roof may mean a ceiling taken in a noisy moment
@@ -20,11 +21,12 @@ def load_table() -> table.CardTable:
 
 
 class Roofs:
-    def __init__(self) -> None:
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
         self._kept: dict[str, CeilingCache] = {}
 
     async def ceilings(self, device: DeviceInfo, env: dict[str, str]) -> CeilingCache:
-        kept = self._kept.setdefault(device_key(device, env), CeilingCache(device, env))
+        kept = self._kept.setdefault(device_key(device, env), CeilingCache(device, env, self._store))
         await kept.load()
         return kept
 

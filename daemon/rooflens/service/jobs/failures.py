@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rooflens.model.results import Status
 from rooflens.targets.transcript import Transcript
-from rooflens.worker.protocol import Ended, Failed, Location, Stage
+from rooflens.worker.protocol import Ended, Failed, Loaded, Location, Stage
 
 _SIGNAL_ADVICE = {
     "SIGSEGV": "a segmentation fault. Check indices, strides and pointer types in native code",
@@ -27,6 +27,15 @@ class JobFailure:
 
 
 def explain(transcript: Transcript, timeout: float) -> JobFailure:
+    failure = _explain(transcript, timeout)
+    loaded, failed, ended = transcript.last(Loaded), transcript.last(Failed), transcript.last(Ended)
+    is_too_large = failed.out_of_memory if failed else transcript.timed_out or (ended and ended.signal == "SIGKILL")
+    if is_too_large and loaded and loaded.cases and (advice := loaded.cases[0].how_to_shrink):
+        failure.message = f"{failure.message} {advice}"
+    return failure
+
+
+def _explain(transcript: Transcript, timeout: float) -> JobFailure:
     if failed := transcript.last(Failed):
         return JobFailure("error", failed.message, failed.frames, failed.traceback)
     ended, stage = transcript.last(Ended), transcript.last(Stage)

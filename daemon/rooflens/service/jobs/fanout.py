@@ -1,29 +1,11 @@
-"""Asks several targets the same thing at once. One that fails takes nothing from the others."""
+"""Runs work on several targets at once, and combines their responses."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Sequence
 
-from rooflens.errors import CannotRun
-from rooflens.model.response import MultiTargetResponse, Response
-from rooflens.service.jobs.runner import Runner
-
-_Answer = TypeVar("_Answer", bound=Response)
-
-Work = Callable[[_Answer, Runner], Awaitable[None]]
-
-
-async def on_each(answers: Sequence[_Answer], runners: Sequence[Runner], work: Work[_Answer]) -> None:
-    async def on_one(answer: _Answer, runner: Runner) -> None:
-        answer.target = runner.options.target.name
-        try:
-            await work(answer, runner)
-        except CannotRun as error:
-            answer.error = str(error)
-
-    await together([on_one(*each) for each in zip(answers, runners)])
+from rooflens.model.response import MultiTargetResponse, TargetResponse
 
 
 async def together(works: Sequence[Awaitable[None]]) -> None:
@@ -33,7 +15,7 @@ async def together(works: Sequence[Awaitable[None]]) -> None:
             raise outcome
 
 
-def combined(answers: Sequence[Response]) -> Response:
+def combined(answers: Sequence[TargetResponse]) -> TargetResponse:
     if len(answers) == 1:
         return answers[0]
     errors = [named(each.target, each.error) for each in answers if each.error]

@@ -1,11 +1,12 @@
-"""Runs a job that has one answer."""
+"""Runs jobs on one target."""
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rooflens.errors import CannotRun
 from rooflens.service.jobs import failures
@@ -28,9 +29,20 @@ class Runner:
     may_ask: bool = True  # about an unknown host
 
     async def run(self, job: protocol.Job, timeout: float, into: Path | None = None) -> Transcript:
-        """`into` is a folder for the files that the job sends back."""
+        """`into` is a folder for the files that the job sends back.
+
+        A job whose code sets variables that torch reads as it starts is run again, in a process that has them.
+        """
         request = JobRequest(job, timeout, self.listen, self.options.sync, into)
-        return await self.pool.run(self.options.target, request, self.may_ask)
+        transcript = await self.pool.run(self.options.target, request, self.may_ask)
+        tree, restart = protocol.tree_of(job), transcript.last(protocol.Restart)
+        if tree and restart:
+            if into:
+                shutil.rmtree(into, ignore_errors=True)
+            again: Any = job
+            return await self.run(replace(again, tree=replace(tree, startup_env=restart.startup_env)), timeout, into)
+        transcript.startup_env = tree.startup_env if tree else {}
+        return transcript
 
     async def ask(self, job: protocol.Job, kind: type[_Answer]) -> _Answer:
         return answer_of(await self.run(job, OWN_JOB_SECONDS), kind, OWN_JOB_SECONDS)

@@ -4,22 +4,37 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from rooflens.errors import CannotRun
 from rooflens.model.profile import Profile
 from rooflens.model.profile_responses import ProfileResponse
+from rooflens.model.response import Response
 from rooflens.profilers import exports, reading
 from rooflens.profilers.commands import remedies
 from rooflens.service.jobs.runner import Runner
-from rooflens.service.profile.result import fill
+from rooflens.service.profile.result import add_profile
 from rooflens.service.profile.tools import output_of
+from rooflens.service.requests import AnalyzeRequest
+from rooflens.service.scope import Scope
+from rooflens.targets.target import LOCAL
 from rooflens.worker import protocol
+from rooflens.worker.common.tools import find_tool
 
 
-async def analyze(answer: ProfileResponse, runner: Runner, path: Path, older: Path | None) -> None:
-    found = await _read(path, runner)
-    fill(answer, found, await _read(older, runner) if older else None, older.name if older else None)
+async def analyze(request: AnalyzeRequest, scope: Scope) -> Response:
+    """On this machine, unless a target is named, or the editor's target has to supply a tool that is missing here."""
+    tool = reading.tool_for(request.file) if scope.context.editor else None
+    if not request.target and (tool is None or find_tool(tool)):
+        request = request.model_copy(update={"target": [LOCAL]})
+    return await scope.on_each_target(request, partial(read_report, request.file, request.compare))
+
+
+async def read_report(path: Path, older: Path | None, runner: Runner) -> ProfileResponse:
+    answer, found = ProfileResponse(), await _read(path, runner)
+    add_profile(answer, found, await _read(older, runner) if older else None, older.name if older else None)
+    return answer
 
 
 def export_steps(tool: exports.Tool) -> list[protocol.ToolStep]:

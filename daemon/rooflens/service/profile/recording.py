@@ -1,4 +1,4 @@
-"""Runs a profiler on a decorated kernel or a command, keeps its report and reads it."""
+"""Runs a profiler on a kernel or a command, keeps its report and reads it."""
 
 from __future__ import annotations
 
@@ -10,20 +10,24 @@ from pathlib import Path
 from rooflens.errors import CannotRun
 from rooflens.model.profile import Profile
 from rooflens.model.profile_responses import RecordingResponse
+from rooflens.model.response import Response
 from rooflens.profilers import exports, reading
 from rooflens.profilers.commands import counters, remedies
 from rooflens.profilers.commands.lines import command_line
-from rooflens.profilers.commands.options import ProfilerOptions, Tool
+from rooflens.profilers.commands.options import Tool
 from rooflens.service.jobs import failures
 from rooflens.service.jobs.runner import Runner
 from rooflens.service.profile.analyze import export_steps
 from rooflens.service.profile.attribution import attribute
 from rooflens.service.profile.report_files import ReportFolder
-from rooflens.service.profile.result import fill
+from rooflens.service.profile.result import add_profile
 from rooflens.service.profile.tools import Machine, available_counters, inspect_machine
+from rooflens.service.requests import RecordRequest
+from rooflens.service.scope import Scope
+from rooflens.service.selection import select_one, unused_sweep
 from rooflens.targets.transcript import Transcript
 from rooflens.worker import protocol
-from rooflens.worker.protocol import BenchJob
+from rooflens.worker.protocol import CaseSelector, SourceTree
 
 _WARM = "The calls ran back to back, so the cache is warm. A benchmark's is cold, and its time may be longer."
 _ENDED_BY_NSYS = (128 + 15, -15, 128 + 9)  # SIGTERM and SIGKILL on the target; Windows has no name for the latter
@@ -34,25 +38,44 @@ class _NoReport(CannotRun):
     """The tool is at fault, so another may do."""
 
 
-class ProfileRecorder:
-    def __init__(
-        self, answer: RecordingResponse, runner: Runner, request: ProfilerOptions, source: BenchJob, command: list[str]
-    ) -> None:
-        """For a command, `source` has no path: it gives the project, and the folder to run in."""
-        if command and request.calls:
-            raise CannotRun("--calls is for a decorated kernel. A command runs once.")
-        self._answer = answer
+async def record(request: RecordRequest, scope: Scope) -> Response:
+    context, selector = scope.context, None
+    near = (request.cwd and request.cwd.resolve()) or context.folder
+    if request.command:
+        if request.calls:
+            raise CannotRun("--calls is for a kernel. A command runs once.")
+        tree = replace(context.tree(context.folder if context.editor else near), buffers={})
+    elif request.subject:
+        selection = await select_one(request.subject, request, scope)
+        tree, selector, near = selection.tree, selection.selector, selection.path.parent
+    else:
+        raise CannotRun("Name one kernel, as FILE.py::NAME, or put -- before a command.")
+    outputs, tree.cwd = Path(tree.cwd), str(request.cwd.resolve()) if request.cwd else tree.cwd
+
+    async def on_target(runner: Runner) -> RecordingResponse:
+        recorder = _ProfileRecorder(request, tree, selector, runner)
+        with recorder.answer.keeping_errors():
+            await recorder.run(outputs)
+        return recorder.answer
+
+    return await scope.on_each_target(request, on_target, near)
+
+
+class _ProfileRecorder:
+    def __init__(self, request: RecordRequest, tree: SourceTree, selector: CaseSelector | None, runner: Runner) -> None:
+        self.answer = RecordingResponse()
         self._runner = runner
         self._request = request
-        self._source = replace(source, device=runner.options.device)
-        self._command = command
+        self._tree = tree
+        self._selector = selector
+        self._command = request.command
 
     async def run(self, cwd: Path) -> None:
         """`cwd` is where the names of outputs start from."""
-        request, answer, possible = self._request, self._answer, self._request.possible_tools()
+        request, answer, possible = self._request, self.answer, self._request.possible_tools()
         command_line(possible[0], request, not self._command)  # its mistakes are found before any queue is waited in
-        answer.subject = shlex.join(self._command) or self._source.name
-        reports = ReportFolder(Path(self._source.root), cwd, request.output_dir, request.output)
+        answer.subject = shlex.join(self._command) or (self._selector.name if self._selector else None)
+        reports = ReportFolder(Path(self._tree.root), cwd, request.output_dir, request.output)
         machine = await inspect_machine(self._runner)
         suited = [tool for tool in machine.suited(not self._command) if tool in possible] or possible
         installed = list(filter(machine.has, suited)) or suited[:1]
@@ -68,26 +91,25 @@ class ProfileRecorder:
         return await self._with(last, machine, reports)
 
     async def _with(self, tool: Tool, machine: Machine, reports: ReportFolder) -> None:
-        answer, request = self._answer, self._request
+        answer, request = self.answer, self._request
         line = command_line(tool, request, not self._command)
         if tool == "rocprofv3" and request.counters:
             counters.require_known(request.counters, await available_counters(self._runner, tool))
-        job = protocol.ProfileJob(tool, line.arguments, list(line.if_offered), self._source, self._command)
+        job = protocol.ProfileJob(
+            tool, line.arguments, list(line.if_offered), self._tree, self._selector, self._command
+        )
+        job.device = self._runner.options.device
         job.calls = request.calls or (1 if tool == "ncu" else None)
         job.steps = export_steps(tool) if tool == "nsys" or tool == "ncu" else []
         job.lock = protocol.lock_name(machine.device.kind, machine.device.uuid) if self._command else None
         answer.tool, timeout = tool, self._runner.options.timeout + (request.duration or 0)
         with reports.incoming() as folder:
-            transcript = await self._runner.run(job, timeout, folder / "first")
-            if restart := transcript.last(protocol.Restart):
-                job.source = replace(job.source, startup_env=restart.startup_env)
-                transcript = await self._runner.run(job, timeout, folder / "again")
-            fetched = folder / ("again" if restart else "first")
+            transcript = await self._runner.run(job, timeout, fetched := folder / "fetched")
             if ran := self._outcome(transcript, timeout, (fetched / protocol.REPORT).is_dir()):
                 kept = reports.keep(fetched / protocol.REPORT, self._report_name, tool == "rocprofv3")
                 answer.report = str(kept[0])
                 answer.notes += [f"{len(kept)} reports were written, and this is the largest."] * (len(kept) > 1)
-                fill(answer, await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran))
+                add_profile(answer, await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran))
                 answer.calls = answer.calls if request.records_whole_calls(tool) else None
                 answer.notes += [*line.notes, *transcript.notes]
                 answer.ranges = [each for each in answer.ranges if each.name != protocol.CAPTURE_RANGE]
@@ -95,7 +117,7 @@ class ProfileRecorder:
 
     def _outcome(self, transcript: Transcript, timeout: float, has_report: bool) -> protocol.ToolRan | None:
         """None where it is the kernel or the command that failed, and there is nothing to read."""
-        answer, tool = self._answer, self._answer.tool
+        answer, tool = self.answer, self.answer.tool
         ran, failed, captured = (
             transcript.last(protocol.ToolRan),
             transcript.last(protocol.Failed),
@@ -104,6 +126,7 @@ class ProfileRecorder:
         answer.sources.update(transcript.sources())
         if loaded := transcript.last(protocol.Loaded):
             answer.subject, answer.params = loaded.cases[0].name, loaded.cases[0].params
+            answer.warnings[:] = unused_sweep(self._request, answer.params)
         if failed and failed.setup:
             raise CannotRun(failed.message)
         is_the_tools_fault = ran and not has_report and remedies.is_the_tools_fault(ran.log)
@@ -130,7 +153,7 @@ class ProfileRecorder:
     @property
     def _report_name(self) -> str:
         scripts = [word for word in self._command if word.endswith(".py")]
-        return Path([*scripts, *self._command][0]).stem if self._command else self._answer.subject or ""
+        return Path([*scripts, *self._command][0]).stem if self._command else self.answer.subject or ""
 
 
 def _read(tool: Tool, report: Path, exported: Path, ran: protocol.ToolRan) -> Profile:

@@ -1,4 +1,4 @@
-"""The answer of `rooflens profile analyze`. Its fields are public JSON: add to them, never rename or remove."""
+"""Puts a profile that has been read into a response."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from rooflens.profilers.changes import cautions, compare
 _RUNTIME_COPY_FILL = ("__amd_rocclr_copy", "__amd_rocclr_fill")
 
 
-def fill(answer: ProfileResponse, found: Profile, old: Profile | None = None, old_name: str | None = None) -> None:
+def add_profile(
+    answer: ProfileResponse, found: Profile, old: Profile | None = None, old_name: str | None = None
+) -> None:
     answer.format, answer.devices = found.format, found.devices
     answer.kernel_launches, answer.total_kernel_ns = found.kernel_launches, found.total_kernel_ns
     answer.kernels, answer.transfers, answer.ranges = found.kernels, found.transfers, found.ranges

@@ -15,6 +15,8 @@ from rooflens.profilers.commands import counters, remedies
 from rooflens.profilers.commands.options import Tool
 from rooflens.service.hardware.devices import pick
 from rooflens.service.jobs.runner import Runner, answer_of
+from rooflens.service.requests import CountersRequest, ProfilersRequest
+from rooflens.service.scope import Scope
 from rooflens.worker import protocol
 from rooflens.worker.protocol import DeviceKind, InstalledTools, SystemDevice
 
@@ -48,8 +50,12 @@ async def inspect_machine(runner: Runner) -> Machine:
     return Machine(await runner.ask(protocol.FindToolsJob(), InstalledTools), device)
 
 
-async def check(answer: ProfilersResponse, runner: Runner) -> None:
-    machine = await inspect_machine(runner)
+async def list_profilers(_request: ProfilersRequest, _scope: Scope, runner: Runner) -> ProfilersResponse:
+    return await installed_profilers(runner)
+
+
+async def installed_profilers(runner: Runner) -> ProfilersResponse:
+    answer, machine = ProfilersResponse(), await inspect_machine(runner)
     found = {each.name: each for each in machine.installed.profilers}
     for tool in VENDORS:
         answer.profilers.append(
@@ -61,22 +67,20 @@ async def check(answer: ProfilersResponse, runner: Runner) -> None:
     missing = None if torch else f"Run `{python} -m pip install torch`."
     answer.profilers.append(Profiler("torch", bool(torch), python if torch else None, torch, missing))
     answer.device, answer.preferred = machine.device.name, next(filter(machine.has, machine.suited(of_kernel=True)))
+    return answer
 
 
-async def list_counters(
-    answer: CountersResponse, runner: Runner, tool: str | None, chip: str | None, match: str | None
-) -> None:
+async def list_counters(request: CountersRequest, _scope: Scope, runner: Runner) -> CountersResponse:
     machine = await inspect_machine(runner)
-    tool = tool or ("ncu" if chip else machine.suited(of_kernel=True)[0])
+    tool = request.tool or ("ncu" if request.chip else machine.suited(of_kernel=True)[0])
     if tool not in ("ncu", "rocprofv3"):
         raise CannotRun(
             f"Counters come from ncu or rocprofv3, on a GPU, and not from {tool} on {machine.device.name}. "
             "Use a target that has one, or name an NVIDIA chip, as in --chip gh100."
         )
     machine.require(tool)
-    answer.tool, wanted = tool, (match or "").lower()
-    found = await available_counters(runner, tool, chip)
-    answer.counters = [each for each in found if wanted in f"{each.name} {each.description or ''}".lower()]
+    found, wanted = await available_counters(runner, tool, request.chip), (request.match or "").lower()
+    return CountersResponse(tool, [each for each in found if wanted in f"{each.name} {each.description or ''}".lower()])
 
 
 async def available_counters(runner: Runner, tool: str, chip: str | None = None) -> list[Counter]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rooflens.model.profile_responses import ProfileResponse
+from rooflens.model.response import TargetResponse
 from rooflens.model.results import Result
 from rooflens.model.trace import Trace
 
@@ -61,3 +62,10 @@ class PageContents:
         if folder is None:
             return path.name
         return str(path.relative_to(folder.parent if len(self.folders) > 1 else folder))
+
+
+@dataclass
+class ContentsResponse(TargetResponse):
+    """Never printed as it is: a front renders it, or lists its kernels."""
+
+    contents: PageContents | None = None

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from rooflens.discovery.runnable import Runnable
 from rooflens.model.results import Result
-from rooflens.service.bench.freshness import KernelRuns, parsed, saved_text
+from rooflens.service.bench.freshness import KernelRuns, latest_runs, parsed
 from rooflens.service.report.contents import KernelEntry, TargetResults
+from rooflens.service.source_files import current_text
 from rooflens.store import database, runs
-from rooflens.store.database import Connection
+from rooflens.store.database import Connection, Store
 
 HISTORY_RUNS = 40
 DETAILED_POINTS = 12  # of a sweep: those that get a history and a distribution
@@ -21,6 +22,7 @@ DETAILED_POINTS = 12  # of a sweep: those that get a history and a distribution
 
 @dataclass
 class KernelCollector:
+    store: Store
     warnings: list[str]
     buffers: dict[str, str] = field(default_factory=dict)  # unsaved text, by path
     targets: Collection[str] = ()  # with none, all
@@ -32,8 +34,6 @@ class KernelCollector:
     def of_file(self, path: Path, name: str | None = None) -> list[KernelEntry]:
         """`name` is a kernel's id, its function's name, or the name that its results have."""
         text = self._text(path) or ""
-        if "benchmark" not in text:
-            return []
         outline, fingerprints = parsed(text)
         batches = self._batches(path) if outline.kernels else []
         found = []
@@ -46,17 +46,14 @@ class KernelCollector:
         return found
 
     def _text(self, path: Path) -> str | None:
-        return self.buffers[str(path)] if str(path) in self.buffers else saved_text(path)
+        return current_text(path, self.buffers)
 
     def _batches(self, path: Path) -> list[KernelRuns]:
-        grouped: dict[tuple[str, str], list[runs.Run]] = {}
         try:
-            for run in database.transact(partial(runs.latest, path=str(path))):
-                if not self.targets or run.point.target in self.targets:
-                    grouped.setdefault((run.point.kernel, run.point.target), []).append(run)
+            return [each for each in latest_runs(self.store, path) if not self.targets or each.target in self.targets]
         except database.StoreUnavailable as error:
             self._warn(error)
-        return list(map(KernelRuns, grouped.values()))
+            return []
 
     def _measured(self, batch: KernelRuns, edit: str | None) -> TargetResults:
         measured = TargetResults(batch.target, batch.results, edit and f"{edit} has changed", "")
@@ -65,7 +62,7 @@ class KernelCollector:
                 lines = batch.text.split("\n")[kernel.first_line - 1 : kernel.last_line]
                 measured.source = textwrap.dedent("\n".join(lines))
             try:
-                measured.histories = database.transact(partial(_histories, batch))
+                measured.histories = self.store.transact(partial(_histories, batch))
             except database.StoreUnavailable as error:
                 self._warn(error)
         return measured

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rooflens.config.files import read_json
 from rooflens.errors import CannotRun
-from rooflens.model.trace import Trace, TraceResponse
-from rooflens.service.hardware.roofs import Roofs
+from rooflens.model.trace import TraceResponse
 from rooflens.service.report.contents import TraceGroup
+from rooflens.service.scope import Scope
 from rooflens.service.trace import cache
-from rooflens.service.trace.run import fill
+from rooflens.service.trace.run import cached_traces
 from rooflens.store import database, traces
 
 OWN_EXPRESSIONS = 10
@@ -25,16 +25,14 @@ def of_answer(answer: TraceResponse, title: str, stale: bool) -> TraceGroup:
     return TraceGroup(title, {name: trace for name, trace in every.items() if trace}, stale)
 
 
-async def cached(root: Path, warnings: list[str]) -> list[TraceGroup]:
+async def cached(root: Path, scope: Scope, warnings: list[str]) -> list[TraceGroup]:
     """The project's shared traces, and the user's latest. The cache does not say which project those were for."""
-    expressions, roofs, found = _shared_expressions(root, warnings), Roofs(), []
+    expressions, found = _shared_expressions(root, warnings), []
     with contextlib.suppress(database.StoreUnavailable):  # gathering the kernels has said so
-        expressions = database.transact(partial(traces.latest_expressions, most=OWN_EXPRESSIONS)) + expressions
+        expressions = scope.store.transact(partial(traces.latest_expressions, most=OWN_EXPRESSIONS)) + expressions
     for expression in dict.fromkeys(expressions):
-        for record, shared in cache.of_expression(expression, root, TRACES_OF_EXPRESSION):
-            trace = Trace(expression, from_cache=True, shared=shared)
-            await fill(trace, record.dispatch, roofs, None, {}, record.dispatch.device)
-            found.append(TraceGroup(expression, {"torch.compile" if record.compiled else "eager": trace}))
+        for trace, compiled in await cached_traces(expression, root, TRACES_OF_EXPRESSION, scope):
+            found.append(TraceGroup(expression, {"torch.compile" if compiled else "eager": trace}))
     return found
 
 

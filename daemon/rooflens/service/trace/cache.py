@@ -22,7 +22,7 @@ from rooflens.config.files import read_json, write_whole
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.model.trace import Dispatch
 from rooflens.store import traces
-from rooflens.store.database import StoreUnavailable, transact
+from rooflens.store.database import Store, StoreUnavailable
 from rooflens.worker.protocol import Described, DeviceInfo, Fingerprinted, TraceJob
 
 FORMAT = 1
@@ -53,7 +53,10 @@ class DispatchConfig:
 class TraceCache:
     """For one interpreter on one machine, as it is now."""
 
-    def __init__(self, fingerprint: Fingerprinted, device: str | None, root: Path, warnings: list[str]) -> None:
+    def __init__(
+        self, store: Store, fingerprint: Fingerprinted, device: str | None, root: Path, warnings: list[str]
+    ) -> None:
+        self._store = store
         self._fingerprint = _digest([fingerprint.digest, device])
         self._torch_build = fingerprint.torch_build
         self._root = root
@@ -61,19 +64,21 @@ class TraceCache:
 
     def setup(self) -> DispatchConfig | None:
         with self._warning_of_store(), contextlib.suppress(ValidationError):
-            record = transact(partial(traces.setup, fingerprint=self._fingerprint))
+            record = self._store.transact(partial(traces.setup, fingerprint=self._fingerprint))
             return _adapter(DispatchConfig).validate_json(record) if record else None
         return None
 
     def keep_setup(self, described: Described) -> DispatchConfig:
         setup = DispatchConfig(described.device, described.dispatch)
         with self._warning_of_store():
-            transact(lambda db: traces.save_setup(db, self._fingerprint, json.dumps(asdict(setup))), write=True)
+            self._store.transact(
+                lambda db: traces.save_setup(db, self._fingerprint, json.dumps(asdict(setup))), write=True
+            )
         return setup
 
     def own(self, key: str, setup: DispatchConfig) -> TraceRecord | None:
         with self._warning_of_store():
-            record = _decode(transact(partial(traces.trace, key=self._own_key(key, setup))))
+            record = _decode(self._store.transact(partial(traces.trace, key=self._own_key(key, setup))))
             return None if record and _has_lapsed(record.dispatch) else record
         return None
 
@@ -89,7 +94,7 @@ class TraceCache:
     def keep(self, record: TraceRecord, setup: DispatchConfig) -> None:
         key, data = self._own_key(record.key, setup), json.dumps(asdict(record)).encode()
         with self._warning_of_store():
-            transact(lambda db: traces.save_trace(db, key, record.expression, data), write=True)
+            self._store.transact(lambda db: traces.save_trace(db, key, record.expression, data), write=True)
 
     def _own_key(self, key: str, setup: DispatchConfig) -> str:
         return _digest([key, setup.device.identity, self._torch_build])
@@ -128,17 +133,17 @@ def share(record: TraceRecord, root: Path) -> Path:
     return path
 
 
-def has_any(root: Path) -> bool:
+def has_any(store: Store, root: Path) -> bool:
     with contextlib.suppress(StoreUnavailable):
-        return (root / FOLDER).is_dir() or transact(traces.has_any, wait=0.2)
+        return (root / FOLDER).is_dir() or store.transact(traces.has_any, wait=0.2)
     return False
 
 
-def of_expression(expression: str, root: Path, most: int) -> list[tuple[TraceRecord, bool]]:
+def of_expression(store: Store, expression: str, root: Path, most: int) -> list[tuple[TraceRecord, bool]]:
     """For any shapes and on any device: the user's own, latest first, then the team's. True marks those."""
     found: list[tuple[TraceRecord, bool]] = []
     with contextlib.suppress(StoreUnavailable):
-        stored = transact(partial(traces.of_expression, expression=expression, most=most), wait=0.2)
+        stored = store.transact(partial(traces.of_expression, expression=expression, most=most), wait=0.2)
         found += [(record, False) for record in filter(None, map(_decode, stored))]
     for path in sorted((root / FOLDER).glob(f"{_digest(expression)[:12]}-*.json"))[:most]:
         with contextlib.suppress(CannotRun):

@@ -1,13 +1,12 @@
-"""Traces what torch dispatches for an expression, or for a decorated kernel beside its reference."""
+"""Traces what torch dispatches for an expression, or for a kernel beside its reference."""
 
 from __future__ import annotations
 
 import asyncio
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Literal
 
 from rooflens.analysis.peaks import Peaks
 from rooflens.analysis.rates import rates
@@ -15,12 +14,16 @@ from rooflens.analysis.roofline import Placement, Timed, place
 from rooflens.discovery.expressions.operands import dtype_named, read_operands
 from rooflens.discovery.expressions.parsing import parse_expression
 from rooflens.errors import CannotRun
-from rooflens.model.trace import Dispatch, Trace, TraceResponse
+from rooflens.model.response import Response
+from rooflens.model.trace import Dispatch, ExpressionResponse, Trace, TraceResponse
 from rooflens.service.hardware.ceilings import Measure
 from rooflens.service.hardware.roofs import Roofs, load_table
 from rooflens.service.jobs import failures
 from rooflens.service.jobs.runner import Runner
-from rooflens.service.trace.cache import FORMAT, DispatchConfig, TraceCache, TraceRecord, key_of, share
+from rooflens.service.requests import ExpressionRequest, TraceRequest
+from rooflens.service.scope import Scope
+from rooflens.service.selection import Selection, select_one, unused_sweep
+from rooflens.service.trace.cache import FORMAT, DispatchConfig, TraceCache, TraceRecord, key_of, of_expression, share
 from rooflens.worker import protocol
 from rooflens.worker.protocol import Ceilings, DeviceInfo
 
@@ -29,38 +32,58 @@ MOST_CALLS = 10_000
 _INDEX_ADVICE = " Give indices and masks a dtype of their own, as in -s idx=512:int64 or -s mask=8,8:bool."
 
 
-@dataclass
-class TraceRequest:
-    expression: str = ""
-    shapes: dict[str, str] = field(default_factory=dict)
-    dtype: str | None = None
-    dtypes: dict[str, str] = field(default_factory=dict)
-    warmup: int | None = None
-    runs: int | None = None
-    hardware: str | None = None
-    compile: bool = False
-    cache: Literal["use", "refresh", "off"] = "use"
-    share: bool = False
-    verbose: bool = False
+async def trace(request: TraceRequest, scope: Scope) -> Response:
+    for name, value, least in (("warmup", request.warmup, 0), ("runs", request.runs, 1)):
+        if value is not None and not least <= value <= MOST_CALLS:
+            raise CannotRun(f"--{name} cannot be {value}. Give {least} to {MOST_CALLS:,}.")
+    if request.subject is None and (request.sweep or request.problem):
+        raise CannotRun("--sweep and --problem are for a kernel's FILE. Give an expression its shapes with -s.")
+    selection = await select_one(request.subject, request, scope) if request.subject else None
+
+    async def on_target(runner: Runner) -> TraceResponse:
+        tracer = _Tracer(request, runner, scope)
+        with tracer.answer.keeping_errors():
+            await (tracer.kernel(selection) if selection else tracer.expression())
+        return tracer.answer
+
+    return await scope.on_each_target(request, on_target, selection.path.parent if selection else None)
 
 
-class Tracer:
-    def __init__(self, answer: TraceResponse, request: TraceRequest, runner: Runner, roofs: Roofs) -> None:
-        for name, value, least in (("warmup", request.warmup, 0), ("runs", request.runs, 1)):
-            if value is not None and not least <= value <= MOST_CALLS:
-                raise CannotRun(f"--{name} cannot be {value}. Give {least} to {MOST_CALLS:,}.")
-        self._answer = answer
+async def check_expression(request: ExpressionRequest, _scope: Scope) -> ExpressionResponse:
+    """Says which of its names need shapes, and checks any that are given. Nothing runs."""
+    answer = ExpressionResponse(request.expression)
+    with answer.keeping_errors():
+        found = parse_expression(request.expression or "", request.shapes)
+        if request.shapes:
+            read_operands(found.names, request.shapes, request.dtypes)
+        answer.expression, answer.names = found.text, list(found.names)
+    return answer
+
+
+async def cached_traces(expression: str, root: Path, most: int, scope: Scope) -> list[tuple[Trace, bool]]:
+    """For any shapes and on any device, each with whether it is of torch.compile. Nothing runs."""
+    found = []
+    for record, shared in await asyncio.to_thread(of_expression, scope.store, expression, root, most):
+        trace = Trace(expression, from_cache=True, shared=shared)
+        await fill(trace, record.dispatch, scope.roofs, None, {}, record.dispatch.device)
+        found.append((trace, record.compiled))
+    return found
+
+
+class _Tracer:
+    def __init__(self, request: TraceRequest, runner: Runner, scope: Scope) -> None:
+        self.answer = TraceResponse()
         self._request = request
         self._runner = runner
-        self._roofs = roofs
+        self._scope = scope
         self._named = load_table().named(request.hardware) if request.hardware else None
         self._job = protocol.TraceJob(runner.options.device, request.warmup, request.runs)
 
-    async def expression(self, root: Path) -> None:
-        """`root` is that of the project whose shared traces count."""
-        answer, request = self._answer, self._request
+    async def expression(self) -> None:
+        root = self._scope.context.project(self._scope.context.folder)
+        answer, request = self.answer, self._request
         answer.op = request.expression
-        expression = parse_expression(request.expression, request.shapes)
+        expression = parse_expression(request.expression or "", request.shapes)
         operands = read_operands(expression.names, request.shapes, request.dtypes)
         dtype = request.dtype and dtype_named(request.dtype)
         if unused := sorted(request.shapes.keys() - set(expression.names)):
@@ -76,15 +99,17 @@ class Tracer:
             )
         self._finish()
 
-    async def kernel(self, source: protocol.BenchJob) -> None:
+    async def kernel(self, selection: Selection) -> None:
         """Never cached: it is the user's code that changes."""
-        answer, job = self._answer, replace(self._job, source=source)
+        answer, job = self.answer, replace(self._job, tree=selection.tree, selector=selection.selector)
         if self._request.share or self._request.shapes or self._request.dtype or self._request.dtypes:
             raise CannotRun("A kernel's inputs come from its `args`, and its trace is not shared. Trace an expression.")
         found, job, case = await self._run(answer, job)
-        answer.op = case.name if case else source.name
+        answer.op = case.name if case else selection.selector.name
+        answer.sources[str(selection.path)] = selection.tree.buffers[str(selection.path)]
+        answer.warnings += unused_sweep(self._request, case.params) if case else []
         if found:
-            await self._fill(answer, found, job.startup_env)
+            await self._fill(answer, found, protocol.startup_env_of(job))
         if case and case.params:
             point = ", ".join(f"{key}={value}" for key, value in case.params.items())
             answer.notes.insert(0, f"This is the last point of its sweep: {point}.")
@@ -102,7 +127,7 @@ class Tracer:
     async def _beside(self, title: str, job: protocol.TraceJob) -> Trace:
         trace = Trace(title)
         if found := (await self._run(trace, job))[0]:
-            await self._fill(trace, found, job.startup_env)
+            await self._fill(trace, found, protocol.startup_env_of(job))
         return trace
 
     async def _setup(self, root: Path) -> tuple[TraceCache | None, DispatchConfig]:
@@ -112,7 +137,7 @@ class Tracer:
             described = await runner.describe()
             return None, DispatchConfig(described.device, described.dispatch)
         fingerprint = await runner.ask(protocol.FingerprintJob(), protocol.Fingerprinted)
-        cache = TraceCache(fingerprint, runner.options.device, root, self._answer.warnings)
+        cache = TraceCache(self._scope.store, fingerprint, runner.options.device, root, self.answer.warnings)
         if self._request.cache == "use" and (setup := await asyncio.to_thread(cache.setup)):
             return cache, setup
         return cache, await asyncio.to_thread(cache.keep_setup, await runner.describe())
@@ -140,22 +165,21 @@ class Tracer:
             device = setup.device if trace.shared else record.dispatch.device
             await self._fill(trace, record.dispatch, {}, device)
             if self._request.share and record.dispatch.status == "ok":
-                self._answer.files.append(str(share(record, root)))
+                self.answer.files.append(str(share(record, root)))
                 if record.dispatch.busy:
-                    self._answer.warnings.append(
+                    self.answer.warnings.append(
                         "The shared trace ran beside other work. Refresh it before you commit it."
                     )
 
     async def _run(
         self, trace: Trace, job: protocol.TraceJob
     ) -> tuple[Dispatch | None, protocol.TraceJob, protocol.Case | None]:
-        """Also returns the job as it finally ran, and the decorated kernel's case."""
+        """Also returns the job as it finally ran, and the kernel's case."""
         from rooflens.profilers.kineto.live import read_dispatch  # an answer from the cache does without it
 
         timeout = self._runner.options.timeout
         transcript = await self._runner.run(job, timeout)
-        if (restart := transcript.last(protocol.Restart)) and job.source:
-            return await self._run(trace, replace(job, source=replace(job.source, startup_env=restart.startup_env)))
+        job = replace(job, tree=job.tree and replace(job.tree, startup_env=transcript.startup_env))
         loaded, traced = transcript.last(protocol.Loaded), transcript.last(protocol.Traced)
         case = loaded.cases[-1] if loaded else None
         if traced:
@@ -171,11 +195,11 @@ class Tracer:
         return None, job, case
 
     async def _fill(self, trace: Trace, found: Dispatch, env: dict[str, str], device: DeviceInfo | None = None) -> None:
-        await fill(trace, found, self._roofs, self._runner.measure, env, device or found.device, self._named)
+        await fill(trace, found, self._scope.roofs, self._runner.measure, env, device or found.device, self._named)
         trace.raw_table = found.raw_table if self._request.verbose else None
 
     def _finish(self) -> None:
-        answer, named = self._answer, self._named
+        answer, named = self.answer, self._named
         if answer.status in ("error", "timeout") and not (answer.reference and answer.reference.status == "ok"):
             answer.error = answer.message
         device = next((each.device for each in (answer, answer.reference) if each and each.device), None)

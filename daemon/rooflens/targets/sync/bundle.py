@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from rooflens.errors import CannotRun
 from rooflens.targets.sync.commands import CommandFiles
@@ -18,7 +19,7 @@ from rooflens.targets.target import IncludePattern, SyncOptions
 from rooflens.worker import protocol
 from rooflens.worker.common.paths import inside
 from rooflens.worker.common.source_text import LARGEST_HASHED_BYTES, decode_source, encode_source, is_code
-from rooflens.worker.protocol import BenchJob, transfer
+from rooflens.worker.protocol import SourceTree, transfer
 from rooflens.worker.protocol.transfer import BLOB, TREE
 
 MOST_INCLUDED_GB = 4
@@ -31,18 +32,11 @@ _HOW_TO_SEND = "`include` under [tool.rooflens] in pyproject.toml"
 
 def pack(job: protocol.Job, sync: SyncOptions, target: str) -> Bundle | None:
     """None for a job that has no files."""
-    if isinstance(
-        job, protocol.FindToolsJob | protocol.RunToolJob
-    ):  # the first, so that checking a target tries its cache
+    # The first has none either, but that way checking a target tries its cache.
+    if isinstance(job, protocol.FindToolsJob | protocol.RunToolJob):
         return Bundle(job, "/", SyncOptions(), target)
-    main = (
-        job
-        if isinstance(job, BenchJob)
-        else job.new
-        if isinstance(job, protocol.PairJob)
-        else getattr(job, "source", None)
-    )
-    return Bundle(job, main.root, sync, target) if main else None
+    tree = protocol.tree_of(job)
+    return Bundle(job, tree.root, sync, target) if tree else None
 
 
 class Bundle:
@@ -94,59 +88,58 @@ class Bundle:
             return replace(event, log=f"{event.log}\n(No such file there? {advice}.)")
         return event
 
-    def _relocated(self, job: protocol.Job) -> protocol.Job:
-        if isinstance(job, BenchJob):
-            return self._version(job)
+    def _relocated(self, job: Any) -> Any:
         if isinstance(job, protocol.PairJob):
-            return replace(job, new=self._version(job.new), old=self._version(job.old))
-        if isinstance(job, protocol.CompileJob):
+            return replace(job, new=self._relocated(job.new), old=self._relocated(job.old))
+        if isinstance(job, protocol.CompileCudaJob):
             flags = [f"-I{self._marked(flag[2:])}" if flag.startswith("-I") else flag for flag in job.nvcc_flags]
-            return replace(job, source=self._version(job.source), nvcc_flags=flags)
-        if isinstance(job, protocol.TraceJob) and job.source:
-            return replace(job, source=self._version(job.source))
-        if isinstance(job, protocol.ProfileJob):
-            return self._profile(job)
+            return replace(job, tree=self._version(job.tree, [job.path]), path=TREE + job.path, nvcc_flags=flags)
+        if isinstance(job, protocol.ProfileJob) and job.command:
+            return self._command(job)
         if isinstance(job, protocol.RunToolJob) and job.report:
             self._add_file(job.report)
             return replace(job, report=TREE + job.report)
+        if selector := getattr(job, "selector", None):
+            moved = replace(selector, path=TREE + selector.path, problem=selector.problem and TREE + selector.problem)
+            entries = list(filter(None, [selector.problem, selector.path]))
+            return replace(job, tree=self._version(job.tree, entries), selector=moved)
         return job
 
-    def _profile(self, job: protocol.ProfileJob) -> protocol.ProfileJob:
+    def _command(self, job: protocol.ProfileJob) -> protocol.ProfileJob:
         """A command brings its program and the source that it names. Its data goes only through `include`."""
-        command = CommandFiles(job.command, job.source.root, job.source.cwd)
+        command = CommandFiles(job.command, job.tree.root, job.tree.cwd)
         self._included += [path for path in command.programs if not (is_code(path) or self._project.is_private(path))]
-        source = self._version(job.source, command)
+        tree = self._version(job.tree, [], command)
         self.manifest.executable += [path for path in command.programs if path in self.manifest.files]
         words = [self._marked(word) if os.path.isabs(word) else word for word in job.command]
-        return replace(job, source=source, command=["python", *words[1:]] if command.is_own_python else words)
+        return replace(job, tree=tree, command=["python", *words[1:]] if command.is_own_python else words)
 
-    def _version(self, job: BenchJob, command: CommandFiles | None = None) -> BenchJob:
+    def _version(self, tree: SourceTree, entries: list[str], command: CommandFiles | None = None) -> SourceTree:
         """Today's text is laid out as files. An earlier version's is laid over those, as it is at home."""
-        dependencies, manifest, earlier = Dependencies(job, self._project, self._python), self.manifest, {}
-        dependencies.gather(filter(is_code, self._included), command)
-        data = {path: job.buffers.get(path) for path in self._included if path not in dependencies.contents}
+        dependencies, manifest, earlier = Dependencies(tree, self._project, self._python), self.manifest, {}
+        dependencies.gather(entries, filter(is_code, self._included), command)
+        data = {path: tree.buffers.get(path) for path in self._included if path not in dependencies.contents}
         texts = {
             **dependencies.contents,
-            **{path: encode_source(text) for path, text in data.items() if text and job.past},
+            **{path: encode_source(text) for path, text in data.items() if text and tree.past},
         }
         for path, contents in texts.items():
-            if job.past and path in job.buffers:
+            if tree.past and path in tree.buffers:
                 earlier[TREE + path] = BLOB + (digest := self._hold(contents))
                 manifest.texts.append(digest)
             elif path not in manifest.files:
                 manifest.files[path] = self._hold(contents)
         for path in data.keys() - manifest.files.keys():
             self._add_file(path)
-        manifest.folders += [job.cwd, job.root]
+        manifest.folders += [tree.cwd, tree.root]
         self._unsent |= dependencies.named_data
         return replace(
-            job,
-            path=job.path and TREE + job.path,
-            root=TREE + job.root,
-            cwd=TREE + job.cwd,
+            tree,
+            root=TREE + tree.root,
+            cwd=TREE + tree.cwd,
             buffers=earlier,
-            absent=[TREE + path for path in job.absent],
-            stamps={TREE + path: stamp for path, stamp in job.stamps.items()},
+            absent=[TREE + path for path in tree.absent],
+            stamps={TREE + path: stamp for path, stamp in tree.stamps.items()},
             search_path=[TREE + folder for folder in dependencies.search_path],
         )
 

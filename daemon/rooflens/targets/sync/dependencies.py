@@ -17,7 +17,7 @@ from rooflens.targets.sync.project_files import ProjectFiles
 from rooflens.targets.sync.references import Import, References
 from rooflens.worker.common.paths import inside, is_installed, is_workspace_file
 from rooflens.worker.common.source_text import NATIVE_SUFFIXES, decode_source, encode_source, is_code
-from rooflens.worker.protocol import BenchJob
+from rooflens.worker.protocol import SourceTree
 
 LARGEST_SOURCE_MB = 32
 MOST_FILES = 20_000
@@ -27,20 +27,21 @@ _DATA = re.compile(r".*\w[^/\w]*\.(json|ya?ml|toml|csv|txt|ini|cfg|pth?|np[yz]|b
 
 
 class Dependencies:
-    def __init__(self, job: BenchJob, project: ProjectFiles, python: str) -> None:
+    def __init__(self, tree: SourceTree, project: ProjectFiles, python: str) -> None:
         self.contents: dict[str, bytes] = {}
         self.named_data: set[str] = set()  # other files that the code names, and that exist
-        self.search_path = _search_path(job.root)
-        self._job = job
+        self.search_path = _search_path(tree.root)
+        self._tree = tree
         self._project = project
         self._python = python
-        self._absent = set(job.absent)
-        self._near = list(dict.fromkeys([job.cwd, job.root, *self.search_path]))
+        self._absent = set(tree.absent)
+        self._near = list(dict.fromkeys([tree.cwd, tree.root, *self.search_path]))
         self._unresolved: set[Import] = set()
         self._alters_path = False
 
-    def gather(self, more: Iterable[str], command: CommandFiles | None = None) -> None:
-        pending = [*more, *self._entry(self._job.path), *(self._run_by(command) if command else ())]
+    def gather(self, entries: list[str], more: Iterable[str], command: CommandFiles | None = None) -> None:
+        pending = [*more, *(path for entry in entries for path in self._entry(entry))]
+        pending += self._run_by(command) if command else ()
         pending += self._elsewhere()
         while pending:
             path = pending.pop()
@@ -51,7 +52,7 @@ class Dependencies:
                 pending += self._follow(path, found)
             pending = pending or list(self._elsewhere())
             if len(self.contents) > MOST_FILES:
-                raise CannotRun(f"{self._job.path} reaches more than {MOST_FILES:,} source files, which is the limit.")
+                raise CannotRun(f"The job reaches more than {MOST_FILES:,} source files, which is the limit.")
 
     def _run_by(self, command: CommandFiles) -> Iterator[str]:
         for path in command.files:
@@ -70,7 +71,7 @@ class Dependencies:
         holders = installed.holders(self._python, {each.parts[0] for each in waiting})
         for each in waiting:
             holder = holders[each.parts[0]]
-            if holder and is_workspace_file(f"{holder}/any.py", self._job.root):
+            if holder and is_workspace_file(f"{holder}/", self._tree.root):
                 folders = [holder]
             elif self._alters_path:
                 yield from self._anywhere(each)
@@ -85,8 +86,6 @@ class Dependencies:
                 yield from self._along(folders[0], each.parts)
 
     def _entry(self, entry: str) -> Iterator[str]:
-        if not entry:
-            return
         folder = os.path.dirname(entry)
         self._near.insert(0, folder)
         beside = [path for path in self._listing(folder) if path.endswith(NATIVE_SUFFIXES)]
@@ -158,18 +157,18 @@ class Dependencies:
         tail = re.sub(r"\{[^{}]*\}|%s", "*", text)
         if is_code(tail) and not re.fullmatch(r"[*/]*\.py", tail):  # not every Python file, for a test of a suffix
             paths = (os.path.normpath(os.path.join(base, text)) for base in (folder, *self._near))
-            if found := [path for path in paths if self._exists(path) and inside(path, self._job.root)]:
+            if found := [path for path in paths if self._exists(path) and inside(path, self._tree.root)]:
                 yield from found
             elif not re.fullmatch(r"\.\w+", tail):
                 yield from self._by_tail(tail.removeprefix("*/"))
         elif _DATA.fullmatch(tail):  # its folder, or part of its name, may be put together at run time
             self.named_data.update(self._project.ending_in(tail.removeprefix("*/")))
         elif re.fullmatch(r"[^\n]*\.\w{1,12}", text):
-            paths = (os.path.normpath(os.path.join(base, text)) for base in (folder, self._job.cwd, self._job.root))
+            paths = (os.path.normpath(os.path.join(base, text)) for base in (folder, self._tree.cwd, self._tree.root))
             self.named_data.update(p for p in paths if os.path.isfile(p) and not self._project.is_private(p))
 
     def _by_tail(self, tail: str) -> list[str]:
-        past = [path for path in self._job.buffers if not glob.has_magic(tail) and path.endswith(f"/{tail}")]
+        past = [path for path in self._tree.buffers if not glob.has_magic(tail) and path.endswith(f"/{tail}")]
         return self._project.ending_in(tail) + past
 
     def _modules_in(self, folder: str) -> Iterator[str]:
@@ -178,20 +177,24 @@ class Dependencies:
                 yield from filter(self._exists, [path if path.endswith(".py") else f"{path}/__init__.py"])
 
     def _listing(self, folder: str) -> list[str]:
-        names = [path for path in self._job.buffers if os.path.dirname(path) == folder]
+        names = [path for path in self._tree.buffers if os.path.dirname(path) == folder]
         with contextlib.suppress(OSError):
             names += [os.path.join(folder, name) for name in os.listdir(folder)]
         return names
 
     def _exists(self, path: str) -> bool:
-        return path in self._job.buffers or (path not in self._absent and os.path.isfile(path))
+        return path in self._tree.buffers or (path not in self._absent and os.path.isfile(path))
 
     def _read(self, path: str) -> bytes | None:
         real = os.path.realpath(path)
-        if (text := self._job.buffers.get(path, self._job.buffers.get(real))) is not None:
+        if (text := self._tree.buffers.get(path, self._tree.buffers.get(real))) is not None:
             return encode_source(text)
         # A link called a.h may lead to a key.
-        if not self._exists(path) or is_installed(path[len(self._job.root) :]) or (is_code(path) and not is_code(real)):
+        if (
+            not self._exists(path)
+            or is_installed(path[len(self._tree.root) :])
+            or (is_code(path) and not is_code(real))
+        ):
             return None
         try:
             with open(path, "rb") as file:

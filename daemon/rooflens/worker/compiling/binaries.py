@@ -2,40 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import glob
-import importlib.util
-import os
 import re
-import shutil
 import subprocess
-import sys
 import tempfile
 
 from rooflens.worker.common.paths import is_installed
+from rooflens.worker.common.tools import find_tool
 from rooflens.worker.compiling.assembly import ResourceUsage, cuobjdump_usage
 from rooflens.worker.protocol import Resources
 
 TOOL_SECONDS = 30.0
 _SYSTEM_FOLDERS = ("/usr/lib", "/lib", "/usr/local/cuda", "/opt/rocm")
-
-
-def package_folder(name: str) -> str | None:
-    """Without importing it."""
-    with contextlib.suppress(ImportError, ValueError):
-        spec = importlib.util.find_spec(name)
-        return next(iter(spec.submodule_search_locations or ()), None) if spec else None
-    return None
-
-
-def find_tool(name: str) -> str | None:
-    """Where torch's extension builder looks, then in the packages that pip installs."""
-    named = [os.path.join(os.environ[home], "bin") for home in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(home)]
-    folders = [*named, *os.get_exec_path(), os.path.dirname(sys.executable), "/usr/local/cuda/bin"]
-    for package, inside in (("nvidia", "*/bin"), ("triton", "backends/nvidia/bin")):
-        if folder := package_folder(package):
-            folders += sorted(glob.glob(os.path.join(glob.escape(folder), inside)))
-    return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))
 
 
 def demangle(names: list[str]) -> list[str]:

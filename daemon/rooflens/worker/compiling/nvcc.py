@@ -10,11 +10,12 @@ import sysconfig
 from collections.abc import Callable
 
 from rooflens.worker.common.paths import is_workspace_file
+from rooflens.worker.common.tools import find_tool, package_folder
 from rooflens.worker.compiling import assembly, binaries
 from rooflens.worker.failures import SetupError, printable
 from rooflens.worker.loading.mirror import Mirror
 from rooflens.worker.loading.reads import Reads
-from rooflens.worker.protocol import Compiled, CompileJob, Event, Failed, Location, Resources, Stage
+from rooflens.worker.protocol import CompileCudaJob, Compiled, Event, Failed, Location, Resources, Stage
 
 MOST_ERRORS = 20
 
@@ -25,8 +26,8 @@ _TORCH_HEADER = re.compile(r'^\s*#\s*include\s*[<"](torch|ATen|c10|pybind11)/', 
 _TORCH_FLAGS = ["--expt-relaxed-constexpr", "-DTORCH_EXTENSION_NAME=extension", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
 
 
-def run(request: CompileJob, scratch: str, emit: Callable[[Event], None]) -> Compiled:
-    nvcc = binaries.find_tool("nvcc")
+def run(request: CompileCudaJob, scratch: str, emit: Callable[[Event], None]) -> Compiled:
+    nvcc = find_tool("nvcc")
     if nvcc is None:
         raise SetupError("There is no nvcc here. Install the CUDA toolkit, or set CUDA_HOME. It needs no GPU.")
     texts: list[str] = []
@@ -35,8 +36,8 @@ def run(request: CompileJob, scratch: str, emit: Callable[[Event], None]) -> Com
         texts.append(getattr(event, "text", ""))
         emit(event)
 
-    mirror = Mirror(request.source, scratch)
-    Reads(request.source, mirror, note_source).report_with_headers([request.source.path])
+    mirror = Mirror(request.tree, request.path, scratch)
+    Reads(request.tree, mirror, note_source).report_with_headers([request.path])
     build = _Build(request, mirror, os.path.join(scratch, "build"))
     command = [nvcc, *build.arguments(uses_torch=any(map(_TORCH_HEADER.search, texts)))]
     emit(Stage(f"compiling for {request.arch}"))
@@ -53,7 +54,7 @@ def run(request: CompileJob, scratch: str, emit: Callable[[Event], None]) -> Com
 class _Build:
     """nvcc hands its arguments to a shell, so the user's paths reach it only as links and an #include."""
 
-    def __init__(self, request: CompileJob, mirror: Mirror, folder: str) -> None:
+    def __init__(self, request: CompileCudaJob, mirror: Mirror, folder: str) -> None:
         self.folder = folder
         self._request = request
         self._mirror = mirror
@@ -61,16 +62,16 @@ class _Build:
         os.mkdir(folder)
 
     def arguments(self, uses_torch: bool) -> list[str]:
-        request, source = self._request, self._request.source
-        near, name = os.path.split(source.path)
+        request, root = self._request, self._request.tree.root
+        near, name = os.path.split(request.path)
         if re.search(r'["\n\\]', name):
             raise SetupError(f"nvcc cannot take a file called {name!r}. Leave out the quotation mark or backslash.")
         with open(os.path.join(self.folder, "unit.cu"), "wb") as unit:
             unit.write(os.fsencode(f'#include "{self._link(near)}/{name}"\n'))
         flags = [flag for flag in request.nvcc_flags if not flag.startswith("-I")]
-        includes = [os.path.join(source.root, flag[2:]) for flag in request.nvcc_flags if flag.startswith("-I")]
-        includes += [os.path.join(base, sub) for base in (near, source.root) for sub in ("", "include", "../include")]
-        torch = binaries.package_folder("torch") if uses_torch else None
+        includes = [os.path.join(root, flag[2:]) for flag in request.nvcc_flags if flag.startswith("-I")]
+        includes += [os.path.join(base, sub) for base in (near, root) for sub in ("", "include", "../include")]
+        torch = package_folder("torch") if uses_torch else None
         if torch:
             includes += [f"{torch}/include", f"{torch}/include/torch/csrc/api/include", sysconfig.get_path("include")]
             flags += _TORCH_FLAGS
@@ -111,7 +112,7 @@ class _Build:
             place = Location(self._editor_path(path), int(line or host_line))
             if "No such file" in message:
                 message += ". Name its folder with -I in nvcc_flags."
-            if is_workspace_file(place.path, self._request.source.root):
+            if is_workspace_file(place.path, self._request.tree.root):
                 failures.append(Failed(printable(message), [place]))
             else:
                 failures.append(Failed(printable(f"{place.path}:{place.line}: {message}")))

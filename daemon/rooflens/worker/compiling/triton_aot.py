@@ -1,6 +1,6 @@
 """Compiles Triton kernels for a GPU that is not here.
 
-Triton compiles a kernel for the types and constants of a launch. So each decorated function is called
+Triton compiles a kernel for the types and constants of a launch. So each kernel is called
 once, on CPU tensors, and every launch is compiled and then skipped.
 """
 
@@ -11,32 +11,36 @@ import inspect
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 import rooflens
 from rooflens.worker.compiling.triton_kernels import LaunchRecorder
+from rooflens.worker.devices import open_device
 from rooflens.worker.devices.fake_cuda import FakeCuda, TritonDriver
 from rooflens.worker.failures import SetupError, describe_failure
 from rooflens.worker.inputs import make_arguments
-from rooflens.worker.loading import decorator
+from rooflens.worker.loading import cases
 from rooflens.worker.loading.workspace import Workspace
-from rooflens.worker.protocol import Compiled, CompileJob, Event, Failed, Location, Stage
+from rooflens.worker.protocol import LAST_POINT, Compiled, CompileTritonJob, Event, Failed, Location, Stage
 
 MOST_CONFIGS = 64  # of one autotuner
 
 
-def run(request: CompileJob, scratch: str, emit: Callable[[Event], None]) -> Compiled:
+def run(request: CompileTritonJob, scratch: str, emit: Callable[[Event], None]) -> Compiled:
     os.environ["TRITON_INTERPRET"] = "0"
     try:
         triton: Any = importlib.import_module("triton")
     except ImportError as error:
         raise SetupError("This interpreter has no Triton. Run `pip install triton`: it needs no GPU.") from error
-    workspace = Workspace(request.source, scratch, emit)
+    workspace = Workspace(request.tree, request.selector.path, scratch, emit)
     launches = LaunchRecorder(workspace.mirror.editor_path)
     failures: list[Failed] = []
 
     def fail(error: BaseException) -> None:
-        failure = _describe(error, scratch, request.source.root, compiler.failed_in, workspace)
+        failure = _describe(error, scratch, request.tree.root, compiler.failed_in, workspace)
         if failure not in failures:
             failures.append(failure)
 
@@ -46,16 +50,14 @@ def run(request: CompileJob, scratch: str, emit: Callable[[Event], None]) -> Com
         rooflens._job_device = gpu.device
         emit(Stage("loading"))
         try:
-            points = decorator.load(request.source, workspace)
+            loaded = cases.load(replace(request.selector, index=LAST_POINT), workspace)
         except (Exception, SystemExit) as error:
-            points = []
+            loaded = []
             fail(error)
-        for point in points:
+        for build in filter(None, (each.build for each in loaded)):
             try:
-                if point.problem:
-                    raise point.problem
-                benchmark = point.benchmark
-                benchmark.function(*make_arguments(benchmark.args, point.params, 0, benchmark.function).values())
+                benchmark = build(open_device(torch.device("cpu")))  # where the tensors really are
+                benchmark.function(*make_arguments(benchmark.args, 0, benchmark.function).values())
             except Exception as error:
                 fail(error)
     workspace.reads.report()

@@ -197,8 +197,9 @@ def _watch_raw_access(ops: _Ops) -> Iterator[None]:
             elif isinstance(owner, torch.Tensor) and function.__name__ in _ESCAPES and owner.numel() > 64:
                 ops.hidden = _RAW_MEMORY
 
+    before = sys.getprofile()
     sys.setprofile(profile)
     try:
         yield
     finally:
-        sys.setprofile(None)
+        sys.setprofile(before if callable(before) else None)

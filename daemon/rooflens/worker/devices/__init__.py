@@ -16,7 +16,7 @@ from rooflens.worker.devices.mps import MpsDevice
 from rooflens.worker.failures import SetupError, UsageError
 from rooflens.worker.protocol import device_id
 
-__all__ = ["Device", "backend_settings", "choose", "elsewhere", "open_device"]
+__all__ = ["Device", "backend_settings", "choose", "elsewhere", "open_device", "random_generators"]
 
 _SETTING = re.compile(
     r"_get_(cu[bd]|blas|linalg|mkldnn|miopen|nnpack|float32|cpu_allow|\w+_sdp_)"
@@ -70,6 +70,17 @@ def _setting(read: Callable[[], object]) -> str:
         return str(read())
     except RuntimeError:  # an older switch, once its successor has been used
         return "superseded"
+
+
+def random_generators() -> list[torch.Generator]:
+    """Those that torch.manual_seed seeds."""
+    generators = [torch.default_generator]
+    if torch.cuda.is_available():
+        torch.cuda.init()  # or the seed would be queued, and take effect later. It creates no context.
+        generators += torch.cuda.default_generators
+    if torch.backends.mps.is_available():
+        generators.append(torch.mps._get_default_mps_generator())
+    return generators
 
 
 def open_device(device: torch.device) -> Device:

@@ -107,6 +107,10 @@ class Device(ABC):
     def activate(self) -> None:  # noqa: B027
         """Make this the current device, ready to be measured."""
 
+    def borrowed(self) -> contextlib.AbstractContextManager[object]:
+        """As `activate`, in a process that is the caller's and must be left as it was."""
+        return contextlib.nullcontext()
+
     @property
     def lock_name(self) -> str:
         return self.torch_device.type
@@ -144,6 +148,9 @@ class Device(ABC):
 
     def set_half_accumulation(self, allowed: bool) -> None:  # noqa: B027
         """Where torch has no such switch there is nothing to set."""
+
+    def limit_memory(self) -> None:  # noqa: B027
+        """As `memory_guard`, for the rest of the process."""
 
     @contextlib.contextmanager
     def memory_guard(self) -> Iterator[None]:

@@ -55,6 +55,12 @@ class CpuDevice(Device):
                 mallopt(_M_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD)
                 mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
+    def borrowed(self) -> contextlib.AbstractContextManager[object]:
+        # mallopt cannot be undone. Freeing one block of nearly the largest size moves glibc's thresholds as far as
+        # they go by themselves, and leaves them free to adapt.
+        torch.empty(_LARGEST_MMAP_THRESHOLD - (64 << 10), dtype=torch.uint8, device="cpu")
+        return contextlib.nullcontext()
+
     def synchronize(self) -> None:
         pass
 
@@ -74,15 +80,21 @@ class CpuDevice(Device):
     def monitor(self) -> Monitor:
         return _LoadMonitor()
 
-    @contextlib.contextmanager
-    def memory_guard(self) -> Iterator[None]:
+    def limit_memory(self) -> None:
         import resource  # absent on Windows, where users' files must still be able to call device()
 
         # Linux grants memory that it does not have, and kills the process that touches it.
         held = re.search(r"VmData:\s+(\d+)", read_text("/proc/self/status"))
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if held and soft == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_DATA, ((int(held[1]) << 10) + self.free_bytes() * 3 // 4, hard))
+
+    @contextlib.contextmanager
+    def memory_guard(self) -> Iterator[None]:
+        import resource
+
         before = resource.getrlimit(resource.RLIMIT_DATA)
-        if held and before[0] == resource.RLIM_INFINITY:
-            resource.setrlimit(resource.RLIMIT_DATA, ((int(held[1]) << 10) + self.free_bytes() * 3 // 4, before[1]))
+        self.limit_memory()
         try:
             yield
         finally:

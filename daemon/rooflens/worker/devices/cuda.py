@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import statistics
@@ -71,6 +72,9 @@ class CudaDevice(Device):
     @property
     def lock_name(self) -> str:
         return lock_name("cuda", self._uuid)
+
+    def borrowed(self) -> contextlib.AbstractContextManager[object]:
+        return torch.cuda.device(self.torch_device)
 
     def activate(self) -> None:
         torch.cuda.set_device(self.torch_device)

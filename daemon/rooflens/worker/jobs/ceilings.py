@@ -13,7 +13,8 @@ import torch
 from rooflens.worker import devices
 from rooflens.worker.failures import UsageError
 from rooflens.worker.lock import DeviceLock
-from rooflens.worker.protocol import BandwidthPoint, Ceilings, CeilingsJob, Event, Stage
+from rooflens.worker.locked_device import LockedDevice
+from rooflens.worker.protocol import BandwidthPoint, Ceilings, CeilingsJob, Emit, Stage
 
 # The passes lie apart in time and the best counts, so one noisy moment cannot lower a ceiling.
 PASSES = 3
@@ -26,9 +27,8 @@ LINE = 16  # floats in a cache line
 _Call = Callable[[], Any]
 
 
-def measure(request: CeilingsJob, emit: Callable[[Event], None]) -> Ceilings:
-    device = devices.open_device(devices.choose(request.device))
-    DeviceLock(emit).move_to(device)
+def measure(request: CeilingsJob, _scratch: str, emit: Emit) -> Ceilings:
+    device = LockedDevice(request.device, DeviceLock(emit)).device
     if request.threads:
         torch.set_num_threads(request.threads)
     emit(Stage("measuring this device's ceilings"))

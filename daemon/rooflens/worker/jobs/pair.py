@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from typing import Union
 
 from rooflens.worker.common.ratios import change, estimate
@@ -12,12 +11,11 @@ from rooflens.worker.failures import UsageError, describe_failure
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.pairing.subprocess_version import SubprocessVersion
 from rooflens.worker.pairing.version import Version, open_device
-from rooflens.worker.protocol import Event, Paired, PairJob, Stage
+from rooflens.worker.protocol import Emit, Paired, PairJob, Stage
 
 TURN_US = 500.0
 TURN_APART_US = 3000.0  # a process that has just been woken takes longer to reach its pace
 
-Emit = Callable[[Event], None]
 Side = Union[Version, SubprocessVersion]
 
 
@@ -28,7 +26,7 @@ def run(request: PairJob, scratch: str, emit: Emit) -> None:
         old, new = (_load_apart if request.apart else _load_together)(request, old_scratch, scratch, emit)
         emit(_compare(request, old, new, emit))
     except BaseException as error:
-        emit(describe_failure(error, old_scratch, request.old.root))
+        emit(describe_failure(error, old_scratch, request.old.tree.root))
 
 
 def _load_together(request: PairJob, old_scratch: str, new_scratch: str, emit: Emit) -> tuple[Side, Side]:

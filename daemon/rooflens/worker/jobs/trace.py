@@ -15,11 +15,11 @@ from rooflens.worker import activity, devices, triton_interpreter
 from rooflens.worker.counting.work import counted_work, find_work, try_count
 from rooflens.worker.failures import UsageError, printable
 from rooflens.worker.inputs import Inputs
-from rooflens.worker.jobs.bench import Emit, offer_device
 from rooflens.worker.judge.outcome import observe, restorer
-from rooflens.worker.loading.single_case import load_single
+from rooflens.worker.loading.cases import load_single, offer_device
 from rooflens.worker.lock import DeviceLock
-from rooflens.worker.protocol import BenchJob, CacheMode, Stage, Traced, TraceJob, Work
+from rooflens.worker.locked_device import LockedDevice
+from rooflens.worker.protocol import CacheMode, Emit, Stage, Traced, TraceJob, Work
 from rooflens.worker.tensors import live_tensors, trainable
 from rooflens.worker.timing.sampler import LEAST_SAMPLES, Sampler, TimedFunction
 from rooflens.worker.tracing import operands, recording, routines
@@ -41,12 +41,10 @@ class _Subject:
 def run(request: TraceJob, scratch: str, emit: Emit) -> None:
     os.environ.setdefault("KINETO_LOG_LEVEL", "2")  # warnings and errors, which name the cause of an empty trace
     os.environ["TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"] = "1"  # or Inductor's CPU kernels go unnamed
-    device = devices.open_device(devices.choose(request.device))
-    lock = DeviceLock(emit)
-    lock.move_to(device)
-    offer_device(device)
+    held = LockedDevice(request.device, DeviceLock(emit))
+    offer_device(device := held.device)
     interpreter = triton_interpreter.Watch()
-    subject = _kernel(request, request.source, scratch, emit) if request.source else _expression(request, device)
+    subject = _kernel(request, device, scratch, emit) if request.selector else _expression(request, device)
     if subject is None:
         return
     inputs, function = subject.inputs, torch.compile(subject.function) if request.compile else subject.function
@@ -54,14 +52,12 @@ def run(request: TraceJob, scratch: str, emit: Emit) -> None:
     first = observe(function, inputs, device)
     if interpreter.launches:
         raise UsageError("With no GPU, Triton runs under its interpreter, so there is nothing to trace.")
-    used = [argument.tensor for argument in inputs.arguments.values()] + first.tensors()
-    if place := devices.elsewhere(device, used, final=True):
-        subject.notes.append(f"The tensors are on {place}, so it was traced there and not on {device.torch_device}.")
-        lock.move_to(device := devices.open_device(place))
+    held.follow(inputs, first)
+    device = held.device
     cache, call = subject.cache or device.default_cache, partial(function, *inputs.args)
     timer = device.timer(call, restorer(inputs, [first]), cold=cache == "cold")
     timed = TimedFunction(timer, first.microseconds)
-    del first, used
+    del first
 
     emit(Stage("timing"))
     monitor = device.monitor()
@@ -76,7 +72,7 @@ def run(request: TraceJob, scratch: str, emit: Emit) -> None:
     called = [] if device.asynchronous else routines.by_op(call, inputs.restore, recorded.kinds)
     inputs.restore()
     work = subject.count(device)
-    notes = list(map(printable, [*subject.notes, *(f"The call {note}." for note in timer.notes), *notes]))
+    notes = list(map(printable, [*held.notes, *subject.notes, *(f"The call {note}." for note in timer.notes), *notes]))
     emit(Traced(device.describe(), subject.described, cache, call_us, *recorded, called, work, notes, busy))
 
 
@@ -97,11 +93,12 @@ def _expression(request: TraceJob, device: devices.Device) -> _Subject:
     return _Subject(function, inputs, described, count)
 
 
-def _kernel(request: TraceJob, source: BenchJob, scratch: str, emit: Emit) -> _Subject | None:
-    loaded = load_single(source, scratch, emit)
+def _kernel(request: TraceJob, device: devices.Device, scratch: str, emit: Emit) -> _Subject | None:
+    assert request.tree and request.selector
+    loaded = load_single(request.tree, request.selector, device, scratch, emit)
     if loaded is None:
         return None
-    benchmark, inputs = loaded.point.benchmark, loaded.inputs
+    benchmark, inputs = loaded.benchmark, loaded.inputs
     function = benchmark.ref if request.reference else benchmark.function
     assert function
 
@@ -111,4 +108,4 @@ def _kernel(request: TraceJob, source: BenchJob, scratch: str, emit: Emit) -> _S
         written = list(observe(function, inputs, device).written)
         return find_work(benchmark, inputs, device, done.resources if done else [], written)
 
-    return _Subject(function, inputs, inputs.describe(), count, benchmark.cache)
+    return _Subject(function, inputs, inputs.describe(), count, benchmark.cache, benchmark.notes)

@@ -23,7 +23,7 @@ from rooflens.worker.judge.closeness import (
 from rooflens.worker.judge.diagnosis import explain
 from rooflens.worker.judge.oracle import Oracle
 from rooflens.worker.judge.outcome import DifferentForm, Outcome, OutputPair, is_scalar, pair_up
-from rooflens.worker.protocol import Verdict
+from rooflens.worker.protocol import WIDE_TOLERANCE, Verdict
 from rooflens.worker.tensors import same_bits
 
 # A float64 run further than this from the reference computed something else, as a native op may.
@@ -84,7 +84,7 @@ class Comparator:
             wrong = outside_tolerance(got, expected, precision, self.rtol, self.atol)
             zeros = torch.zeros_like(expected)
             if expected.any() and outside_tolerance(zeros, expected, precision, self.rtol, self.atol) is None:
-                self.notes.append(f"Warning: the tolerance is so wide that all zeros would pass for {pair.label}.")
+                self.notes.append(f"{WIDE_TOLERANCE} for {pair.label}.")
         elif same_bits(got, expected):
             return Verdict(True)
         else:

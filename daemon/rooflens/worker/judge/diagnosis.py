@@ -11,7 +11,7 @@ from rooflens.worker.protocol import Mismatch, Verdict
 
 _TF32 = (
     "The error is the size of TF32 or float16 rounding, or of a coarse approximation. If that is meant, "
-    'set rtol. (On float32, tl.dot uses TF32 unless given input_precision="ieee".)'
+    'set rtol in the decorator. (On float32, tl.dot uses TF32 unless given input_precision="ieee".)'
 )
 
 

@@ -1,61 +1,58 @@
-"""Collects what the decorator is given while a file loads, and expands it into cases."""
+"""The decorator's loader: collects what the decorator is given while a file loads, and expands it into cases."""
 
 from __future__ import annotations
 
 import collections
 import importlib
 import inspect
-import itertools
-import math
-import numbers
 import sys
 import types
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import torch
-
 import rooflens
-from rooflens.worker.failures import UsageError, printable
-from rooflens.worker.loading.benchmark import Benchmark, require
+from rooflens.worker.devices import Device
+from rooflens.worker.failures import UsageError
+from rooflens.worker.loading import sweeps
+from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
+from rooflens.worker.loading.names import display_name, qualified_name
 from rooflens.worker.loading.workspace import Workspace
-from rooflens.worker.protocol import BenchJob, Case, Scalar
-
-MAX_SWEEP_POINTS = 1000
+from rooflens.worker.protocol import Case, CaseSelector, Scalar
 
 
 @dataclass
-class LoadedCase:
-    benchmark: Benchmark
-    params: dict[str, Any]
-    problem: UsageError | None = None
-
-    def describe(self) -> Case:
-        params = {key: _plain(value) for key, value in self.params.items()}
-        benchmark = self.benchmark
-        names = benchmark.display_name, benchmark.qualified_name
-        return Case(*names, benchmark.line, params, benchmark.is_one_of_many, benchmark.ref is not None)
+class _Decorated:
+    benchmark: Benchmark  # its `args` still takes the sweep's keywords
+    case: Case  # with no point
+    sweep: Any
 
 
-def load(request: BenchJob, workspace: Workspace) -> list[LoadedCase]:
-    """Import the requested file, and return the points that the request selects."""
-    benchmarks: list[Benchmark] = []
+def load(selector: CaseSelector, workspace: Workspace) -> list[LoadedCase]:
+    found: list[_Decorated] = []
 
     def register(options: dict[str, Any]) -> Callable[[Any], None]:
-        line = _calling_line(request.path, workspace)
-        return lambda function: benchmarks.append(Benchmark(function, line, **options)) if line else None
+        line, name, sweep = _calling_line(selector.path, workspace), options.pop("name"), options.pop("sweep")
+
+        def add(function: Any) -> None:
+            if line:
+                case = Case(display_name(function, name), qualified_name(function), line, {})
+                case.has_reference = options["ref"] is not None
+                found.append(_Decorated(Benchmark(function, **options), case, sweep))
+
+        return add
 
     rooflens._register = register
     _stand_in_for_kernelmeter()
-    workspace.import_file(request.path)
+    workspace.import_file(selector.path)
     rooflens._register = None
-    functions = collections.Counter(benchmark.qualified_name for benchmark in benchmarks)
-    for benchmark in benchmarks:
-        benchmark.is_one_of_many = functions[benchmark.qualified_name] > 1
-    selected = [benchmark for benchmark in benchmarks if _selects(request, benchmark)]
-    return [point for benchmark in selected for point in _points(benchmark, request.sweep)]
+
+    uses = collections.Counter(each.case.function for each in found)
+    for each in found:
+        each.case.is_one_of_many = uses[each.case.function] > 1
+    return [case for each in found if _selects(selector, each.case) for case in _cases(each, selector.sweep)]
 
 
 def _calling_line(path: str, workspace: Workspace) -> int | None:
@@ -81,43 +78,39 @@ def _stand_in_for_kernelmeter() -> None:
     vars(sys.modules["kernelmeter"])["bench"] = sys.modules["kernelmeter.bench"]
 
 
-def _selects(request: BenchJob, benchmark: Benchmark) -> bool:
-    if request.lines and not request.lines[0] <= benchmark.line <= request.lines[1]:
+def _selects(selector: CaseSelector, case: Case) -> bool:
+    if selector.lines and not selector.lines[0] <= case.line <= selector.lines[1]:
         return False
-    if request.name is None:
+    if selector.name is None:
         return True
-    function = benchmark.qualified_name
     # Python stores identifiers in NFKC, so a name typed with a micro sign is kept with a mu.
-    identifier = unicodedata.normalize("NFKC", request.name)
-    return request.name == benchmark.display_name or identifier in (function, function.rpartition(".")[2])
+    identifier = unicodedata.normalize("NFKC", selector.name)
+    return selector.name == case.name or identifier in (case.function, case.function.rpartition(".")[2])
 
 
-def _points(benchmark: Benchmark, overrides: dict[str, list[Scalar]]) -> list[LoadedCase]:
+def _cases(decorated: _Decorated, overrides: dict[str, list[Scalar]]) -> list[LoadedCase]:
+    benchmark = decorated.benchmark
     try:
         benchmark.validate()
-        axes = _axes(benchmark.sweep)
+        axes = sweeps.axes_of(decorated.sweep)
         for key, values in overrides.items():
             if key in axes or _takes_keyword(benchmark.args, key):
-                axes[key] = [_like_declared(value, axes.get(key, [])) for value in values]
-        count = math.prod(map(len, axes.values()))
-        if count > MAX_SWEEP_POINTS:
-            raise UsageError(f"The sweep has more than {MAX_SWEEP_POINTS:,} points. Split it, or use fewer values.")
-    except UsageError as problem:
-        return [LoadedCase(benchmark, {}, problem)]
-    return [LoadedCase(benchmark, dict(zip(axes, values))) for values in itertools.product(*axes.values())]
+                axes[key] = [sweeps.from_scalar(value, axes.get(key, [])) for value in values]
+        points = sweeps.points_of(axes)
+    except UsageError as mistake:
+        return [LoadedCase(decorated.case, partial(_refuse, mistake))]
+    return [
+        LoadedCase(replace(decorated.case, params=sweeps.to_params(point)), partial(_at_point, benchmark, point))
+        for point in points
+    ]
 
 
-def _axes(sweep: Any) -> dict[str, list[Any]]:
-    if sweep is None:
-        return {}
-    expected = 'a dict of non-empty lists, such as {"n": [1024, 4096]}'
-    require(isinstance(sweep, Mapping), "sweep", expected, sweep)
-    axes = {}
-    for key, values in sweep.items():
-        listed = isinstance(key, str) and isinstance(values, Iterable) and not isinstance(values, str)
-        axes[key] = list(itertools.islice(values, MAX_SWEEP_POINTS + 1)) if listed else []
-        require(bool(axes[key]), "sweep", expected, sweep)
-    return axes
+def _at_point(benchmark: Benchmark, point: dict[str, Any], _: Device) -> Benchmark:
+    return replace(benchmark, args=partial(benchmark.args, **point))
+
+
+def _refuse(mistake: UsageError, _: Device) -> Benchmark:
+    raise mistake
 
 
 def _takes_keyword(function: Callable[..., Any], keyword: str) -> bool:
@@ -125,27 +118,3 @@ def _takes_keyword(function: Callable[..., Any], keyword: str) -> bool:
         return keyword in inspect.signature(function).parameters
     except (TypeError, ValueError):
         return False
-
-
-def _like_declared(value: Scalar, declared: list[Any]) -> Any:
-    """A value typed on the command line, as the object that the factory expects."""
-    for candidate in declared:
-        if _plain(candidate) == value:
-            return candidate
-    if isinstance(value, str) and not any(isinstance(candidate, str) for candidate in declared):
-        dtype = getattr(torch, value.removeprefix("torch."), None)
-        if isinstance(dtype, torch.dtype):
-            return dtype
-    return value
-
-
-def _plain(value: Any) -> Scalar:
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, float) and math.isfinite(value):
-        return float(value)
-    if isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
-    return printable(str(getattr(value, "__name__", value)))[:200]

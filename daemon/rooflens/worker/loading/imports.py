@@ -24,12 +24,15 @@ class _Finder:
         return None
 
 
-def adjust_imports(adjust: Callable[[ModuleSpec], None]) -> None:
-    """From now on, `adjust` sees each module that is found before it is loaded."""
-    sys.meta_path.insert(0, _Finder(adjust))
+def adjust_imports(adjust: Callable[[ModuleSpec], None]) -> Callable[[], None]:
+    """From now on, `adjust` sees each module that is found before it is loaded. Returns what ends that."""
+    sys.meta_path.insert(0, finder := _Finder(adjust))
+    return lambda: sys.meta_path.remove(finder)
 
 
-def when_imported(name: str, hook: Callable[[Any], None]) -> None:
+def when_imported(name: str, hook: Callable[[Any], None]) -> Callable[[], None]:
+    """Returns what cancels the hook, if it has not run yet."""
+
     def adjust(spec: ModuleSpec) -> None:
         if spec.name == name:
             loader: Any = spec.loader
@@ -43,5 +46,5 @@ def when_imported(name: str, hook: Callable[[Any], None]) -> None:
 
     if name in sys.modules:
         hook(sys.modules[name])
-    else:
-        adjust_imports(adjust)
+        return lambda: None
+    return adjust_imports(adjust)

@@ -10,26 +10,27 @@ import os
 
 from rooflens.worker.common.paths import editor_path, inside, is_workspace_file, mirror_prefix
 from rooflens.worker.common.source_text import NATIVE_SUFFIXES, decode_source, encode_source, normalize_source
-from rooflens.worker.protocol import BenchJob
+from rooflens.worker.protocol import SourceTree
 
 
 class Mirror:
-    def __init__(self, request: BenchJob, scratch: str) -> None:
-        self.root = root = request.root
+    def __init__(self, tree: SourceTree, entry: str, scratch: str) -> None:
+        """`entry` is the file that the job starts from."""
+        self.root = root = tree.root
         self.prefix = mirror_prefix(scratch)
-        self.absent = set(request.absent)
+        self.absent = set(tree.absent)
         self.replaced: dict[str, bytes] = {}
         self._scratch = scratch
-        for path, text in request.buffers.items():
+        for path, text in tree.buffers.items():
             saved = _read(path)
             if saved is None or decode_source(saved) != normalize_source(text):
                 self.replaced[path] = encode_source(text)
                 self._stage(path, self.replaced[path])
         # An import can be redirected, a compiler cannot: with an unsaved .cu file or header,
         # the whole workspace is seen through the mirror.
-        self.whole = request.past or any(p.endswith(NATIVE_SUFFIXES) and inside(p, root) for p in self.replaced)
+        self.whole = tree.past or any(p.endswith(NATIVE_SUFFIXES) and inside(p, root) for p in self.replaced)
         if self.whole:
-            for folder in (root, *map(os.path.dirname, [request.path, *self.absent])):
+            for folder in (root, *map(os.path.dirname, [entry, *self.absent])):
                 os.makedirs(self.prefix + folder, exist_ok=True)
             self._link_rest(root)
 

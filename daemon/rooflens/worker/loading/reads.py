@@ -20,7 +20,7 @@ from rooflens.worker.common.source_text import (
 )
 from rooflens.worker.failures import UsageError
 from rooflens.worker.loading.mirror import Mirror
-from rooflens.worker.protocol import BenchJob, FileStamp, Source
+from rooflens.worker.protocol import FileStamp, Source, SourceTree
 
 MOST_DATA_FILES = 200
 
@@ -29,9 +29,9 @@ _CACHE_FOLDER = re.compile(r"/(\.[^/]*|__pycache__|torchinductor_[^/]*|rooflens-
 
 
 class Reads:
-    def __init__(self, request: BenchJob, mirror: Mirror, emit: Callable[[Source | FileStamp], None]) -> None:
+    def __init__(self, tree: SourceTree, mirror: Mirror, emit: Callable[[Source | FileStamp], None]) -> None:
         self.watching = False
-        self._request = request
+        self._tree = tree
         self._mirror = mirror
         self._emit = emit
         self._reported: set[str] = set()
@@ -66,10 +66,10 @@ class Reads:
 
     def check_past(self) -> None:
         """An earlier version that has reached today's files is not that version."""
-        for path, then in self._request.stamps.items():
+        for path, then in self._tree.stamps.items():
             if stamp(path) != then:
                 raise UsageError(f"{os.path.basename(path)} has changed, and no copy of it was kept.")
-        changed = {*self._mirror.replaced, *self._mirror.absent} if self._request.past else set()
+        changed = {*self._mirror.replaced, *self._mirror.absent} if self._tree.past else set()
         for path in map(os.path.realpath, list(self._opened)):
             if path in changed and os.path.exists(path) and not path.endswith(".py"):
                 raise UsageError(f"It reads {os.path.basename(path)} by a fixed path, and that file has changed.")
@@ -102,7 +102,7 @@ class Reads:
             seen.add(path)
             with contextlib.suppress(OSError):
                 for name in map(os.fsdecode, _INCLUDE.findall(self.source(path))):
-                    near = (os.path.dirname(path), self._request.cwd, root)
+                    near = (os.path.dirname(path), self._tree.cwd, root)
                     folders = [os.path.join(base, sub) for base in near for sub in ("", "include", "../include")]
                     pending += [os.path.realpath(os.path.join(folder, name)) for folder in folders]
 

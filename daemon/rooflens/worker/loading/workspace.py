@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import importlib.machinery
 import importlib.util
@@ -13,7 +14,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rooflens.worker.common.paths import inside, is_workspace_file
@@ -21,48 +22,55 @@ from rooflens.worker.common.source_text import decode_source
 from rooflens.worker.loading.imports import adjust_imports, when_imported
 from rooflens.worker.loading.mirror import Mirror
 from rooflens.worker.loading.reads import Reads
-from rooflens.worker.protocol import BenchJob, FileStamp, Source
+from rooflens.worker.protocol import FileStamp, Source, SourceTree
 
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+(\.+)", re.MULTILINE)
 
 
 class Workspace:
-    def __init__(self, request: BenchJob, scratch: str, emit: Callable[[Source | FileStamp], None]) -> None:
-        self.mirror = Mirror(request, scratch)
-        self.reads = Reads(request, self.mirror, emit)
-        self._request = request
+    def __init__(self, tree: SourceTree, entry: str, scratch: str, emit: Callable[[Source | FileStamp], None]) -> None:
+        self.mirror = Mirror(tree, entry, scratch)
+        self.reads = Reads(tree, self.mirror, emit)
+        # A case source may edit each of the user's modules as it loads. It is given the file's path.
+        self.rewrite: Callable[[str, ast.Module], None] | None = None
+        self._tree = tree
         self._names: set[str] = set()  # of the user's modules and packages
         self._modules: dict[str, types.ModuleType] = {}
         self._path = self._outer_path = sys.path
-        self._cwd = self.mirror.visible_path(request.cwd)
+        self._cwd = self.mirror.visible_path(tree.cwd)
         self._active = False
-
-    def import_file(self, path: str) -> None:
-        """Import `path` as a module of its package, if it has one, with its folder on the path."""
-        root = self.mirror.root
-        # An earlier version may have had other modules and packages, so it finds them in the mirror.
-        seen: Callable[[str], str] = self.mirror.visible_path if self._request.past else str
-        base, parts = _module_location(seen(path), seen(root), self.reads.source(path))
-        self._path = [base, *map(seen, [*self._request.search_path, *sys.path])]
-        nearby = map(seen, (os.path.dirname(path), self._request.cwd, root))
-        self._path += [entry for entry in nearby if entry not in self._path]
-        sys.argv = [path]
-        if self._request.past:
+        if tree.past:
             when_imported("torch.utils.cpp_extension", _build_elsewhere)
         adjust_imports(self._take_over)
+
+    def import_file(self, path: str, namespace: Mapping[str, Any] | None = None) -> types.ModuleType:
+        """Imports `path` as a module of its package, if it has one, with its folder on the path.
+
+        `namespace` holds globals for the module to start with.
+        """
+        root = self.mirror.root
+        # An earlier version may have had other modules and packages, so it finds them in the mirror.
+        seen: Callable[[str], str] = self.mirror.visible_path if self._tree.past else str
+        base, parts = _module_location(seen(path), seen(root), self.reads.source(path))
+        self._path = [base, *map(seen, [*self._tree.search_path, *sys.path])]
+        nearby = map(seen, (os.path.dirname(path), self._tree.cwd, root))
+        self._path += [entry for entry in nearby if entry not in self._path]
+        sys.argv = [path]
         self.resume()
         name = ".".join(parts)
         if len(parts) > 1:
             importlib.import_module(name.rpartition(".")[0])
             if name in sys.modules:  # the package imported it
-                return
+                return sys.modules[name]
         elif name in sys.modules or _installed(name, base):
             name = f"_rooflens_{name}"  # a file called triton.py must still be able to import triton
         spec = importlib.util.spec_from_file_location(name, path, loader=_Loader(name, path, self))
         assert spec is not None and spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         self._names.add(name)
+        vars(module).update(namespace or {})
         spec.loader.exec_module(module)
+        return module
 
     def suspend(self) -> None:
         """Make room for another version. A function may import in mid-call, and must find its own modules."""
@@ -81,10 +89,13 @@ class Workspace:
         data, mirror = self.reads.source(path), self.mirror
         filename = mirror.prefix + path if path in mirror.replaced else path
         mirror.unlink(path, data)
-        code = compile(data, filename, "exec", dont_inherit=True)
+        source: bytes | ast.Module = data
+        if self.rewrite:
+            self.rewrite(path, source := ast.parse(data, filename))
+        code = compile(source, filename, "exec", dont_inherit=True)
         # `inspect` must see the text that ran, even if the file is saved again during the job.
         lines = [line + "\n" for line in decode_source(data).split("\n")]
-        for known_as in (filename,) if self._request.past else (path, filename):
+        for known_as in (filename,) if self._tree.past else (path, filename):
             linecache.cache[known_as] = (len(data), None, lines, known_as)
         return code
 

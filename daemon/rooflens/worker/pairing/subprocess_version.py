@@ -34,7 +34,7 @@ class SubprocessVersion:
         self._emit = emit
         ours, theirs = socket.socketpair()
         home = os.path.dirname(os.path.dirname(rooflens.__file__))
-        env = {**os.environ, **request.startup_env}
+        env = {**os.environ, **request.tree.startup_env}
         with theirs:
             command = [sys.executable, "-u", "-c", _PROGRAM, home, str(theirs.fileno())]
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=env)
@@ -94,5 +94,5 @@ def serve(descriptor: int) -> None:
             link.send(getattr(version, method)(*arguments))
     except BaseException as error:
         with contextlib.suppress(OSError):
-            link.send(describe_failure(error, scratch, request.root))
+            link.send(describe_failure(error, scratch, request.tree.root))
     os._exit(0)

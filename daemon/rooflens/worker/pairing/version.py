@@ -13,10 +13,9 @@ from rooflens.worker import activity, devices
 from rooflens.worker.compiling import binaries
 from rooflens.worker.devices.base import Timer
 from rooflens.worker.failures import UsageError
-from rooflens.worker.inputs import PLAIN, Inputs, make_arguments
-from rooflens.worker.jobs.bench import offer_device
+from rooflens.worker.inputs import PLAIN, Inputs
 from rooflens.worker.judge.outcome import observe, restorer
-from rooflens.worker.loading import decorator
+from rooflens.worker.loading import cases
 from rooflens.worker.loading.workspace import Workspace
 from rooflens.worker.protocol import Activity, BenchJob
 from rooflens.worker.tensors import as_tensor, is_dense, live_tensors, storage_key, trainable, walk
@@ -33,7 +32,7 @@ class Traits(NamedTuple):
 
 def open_device(request: BenchJob, measured_on: str) -> devices.Device:
     """As the bench job did: the tensors may have turned out not to be on the chosen device."""
-    offer_device(devices.open_device(devices.choose(request.device)))
+    cases.offer_device(devices.open_device(devices.choose(request.device)))
     return devices.open_device(devices.choose(measured_on))
 
 
@@ -44,17 +43,17 @@ class Version:
         """`beside` is the other version in this process, whose inputs this one is to use."""
         self._device = device
         self._latest_us = 0.0
-        self._workspace = Workspace(request, scratch, lambda _: None)
+        self._workspace = Workspace(request.tree, request.selector.path, scratch, lambda _: None)
         self._workspace.reads.check_past()
         not_ours = live_tensors()
-        points = decorator.load(request, self._workspace)
-        if len(points) != 1 or points[0].problem:
+        loaded = cases.load(request.selector, self._workspace)
+        if len(loaded) != 1 or loaded[0].build is None:
             raise UsageError("It does not define this kernel at this point of its sweep.")
-        self._benchmark = benchmark = points[0].benchmark
+        self._benchmark = benchmark = loaded[0].build(device)
         self._cold = (benchmark.cache or device.default_cache) == "cold"
         parameters = trainable(_besides(live_tensors(), not_ours))
-        self._inputs = Inputs(make_arguments(benchmark.args, points[0].params, 0, benchmark.function), parameters)
-        signature = self._inputs.signature()
+        self._inputs = benchmark.make_inputs(0, parameters)
+        signature = benchmark.signature(self._inputs)
         if beside and beside.traits.signature == signature and len(beside._inputs.args) == len(self._inputs.args):
             self._inputs = _adopt(self._inputs, beside._inputs)
         self._restore = restorer(self._inputs, [observe(benchmark.function, self._inputs, device)])

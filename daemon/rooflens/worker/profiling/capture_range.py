@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager
 
 import torch
 
+from rooflens.worker.common.tools import find_tool
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import SetupError
-from rooflens.worker.profiling import tools
 from rooflens.worker.profiling.nvtx import Nvtx
 from rooflens.worker.protocol import CAPTURE_RANGE
 from rooflens.worker.tracing.recording import EDGE_SECONDS
@@ -54,7 +54,7 @@ class _Nsys(CaptureRange):
 
 class _Rocprof(CaptureRange):
     def __init__(self, folder: str) -> None:
-        rocm = os.path.dirname(os.path.dirname(os.path.realpath(tools.find("rocprofv3") or "")))
+        rocm = os.path.dirname(os.path.dirname(os.path.realpath(find_tool("rocprofv3") or "")))
         for path in (f"{rocm}/lib/{_ROCTX}", _ROCTX):
             with contextlib.suppress(OSError):
                 self._roctx = ctypes.CDLL(path)

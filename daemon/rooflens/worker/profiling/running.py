@@ -12,21 +12,21 @@ import select
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 
 import rooflens
+from rooflens.worker.common.tools import find_tool
 from rooflens.worker.failures import SetupError, printable
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.machine import showing_only
 from rooflens.worker.machine.processor import command_output
 from rooflens.worker.pipes import LineReader
-from rooflens.worker.profiling import tools, whole_program
+from rooflens.worker.profiling import whole_program
 from rooflens.worker.protocol import (
     EXPORTED,
     REPORT,
     REPORT_MARK,
     STRAY_MARK,
-    Event,
+    Emit,
     ProfileJob,
     RunToolJob,
     Stage,
@@ -53,18 +53,16 @@ _CHATTER = re.compile(
     r"|.*UserWarning: Warning: Profiler clears events|  _warn_once\($"
 )
 
-Emit = Callable[[Event], None]
-
 
 def report_folder(scratch: str) -> str:
     return os.path.join(scratch, transfer.ARTIFACTS, REPORT)
 
 
 def profile(request: ProfileJob, scratch: str, emit: Emit) -> ToolRan:
-    folder, env = report_folder(scratch), {**os.environ, **request.source.startup_env, STRAY_MARK: scratch}
+    folder, env = report_folder(scratch), {**os.environ, **request.tree.startup_env, STRAY_MARK: scratch}
     os.makedirs(folder)
-    if not os.path.isdir(request.source.cwd):
-        raise SetupError(f"There is no folder {request.source.cwd} to run in. Check --cwd.")
+    if not os.path.isdir(request.tree.cwd):
+        raise SetupError(f"There is no folder {request.tree.cwd} to run in. Check --cwd.")
     command = _command(request, scratch, env) if request.command else _subject(request, scratch)
     if request.tool != "torch":
         program = _program(request.tool)
@@ -72,7 +70,7 @@ def profile(request: ProfileJob, scratch: str, emit: Emit) -> ToolRan:
     if request.lock:
         DeviceLock(emit).take(request.lock, "the device")
     emit(Stage(f"starting {request.tool}" if not request.command else f"recording under {request.tool}"))
-    returncode, log = _watch(command, request.source.cwd, env, os.path.join(scratch, EVENTS), emit)
+    returncode, log = _watch(command, request.tree.cwd, env, os.path.join(scratch, EVENTS), emit)
     reports = [path for path in sorted(glob.glob(f"{glob.escape(folder)}/*")) if _is_binary(request.tool, path)]
     return ToolRan(
         returncode, log, _export(request.tool, request.steps, reports[0], scratch, emit) if reports else None
@@ -87,7 +85,7 @@ def run_tool(request: RunToolJob, scratch: str, emit: Emit) -> ToolRan:
 
 
 def _program(tool: str) -> str:
-    path = tools.find(tool)
+    path = find_tool(tool)
     if path is None:
         raise SetupError(f"{tool} is not installed. `rooflens profile check` says how to get it.")
     return path
@@ -111,12 +109,12 @@ def _subject(request: ProfileJob, scratch: str) -> list[str]:
 
 def _command(request: ProfileJob, scratch: str, env: dict[str, str]) -> list[str]:
     name, *arguments = request.command
-    relative = os.path.join(request.source.cwd, name) if os.sep in name else name
+    relative = os.path.join(request.tree.cwd, name) if os.sep in name else name
     program = sys.executable if name in ("python", "python3") else shutil.which(relative)
     if program is None:
         raise SetupError(f"There is no program {name} that can be run. Check its name, and that it is executable.")
-    env.update(showing_only(request.source.device))
-    path = [*request.source.search_path, *filter(None, [env.get("PYTHONPATH")])]
+    env.update(showing_only(request.device))
+    path = [*request.tree.search_path, *filter(None, [env.get("PYTHONPATH")])]
     if not importlib.machinery.PathFinder.find_spec("rooflens", [entry for entry in sys.path if entry != _HOME]):
         path.append(_HOME)  # a script may import the decorator
     if request.tool == "torch":

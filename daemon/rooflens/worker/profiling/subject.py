@@ -1,4 +1,4 @@
-"""The program that a profiler is given for a decorated kernel: it warms the kernel up, and then has it recorded."""
+"""The program that a profiler is given for a kernel: it warms the kernel up, and then has it recorded."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ import sys
 import time
 from functools import partial
 
-from rooflens.worker import devices, protocol, triton_interpreter
+from rooflens.worker import protocol, triton_interpreter
 from rooflens.worker.failures import UsageError, describe_failure, dump_stacks_into
-from rooflens.worker.jobs.bench import Emit, offer_device
 from rooflens.worker.judge.outcome import observe, restorer
-from rooflens.worker.loading.single_case import load_single
+from rooflens.worker.loading.cases import load_single, offer_device
 from rooflens.worker.lock import DeviceLock
+from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.profiling.capture_range import capture_range_for
 from rooflens.worker.profiling.running import EVENTS, REQUEST, report_folder
-from rooflens.worker.protocol import Captured, ProfileJob, Stage
+from rooflens.worker.protocol import Captured, Emit, ProfileJob, Stage
 
 WARM_UP_SECONDS = 0.2
 RECORDED_SECONDS = 1.0
@@ -36,32 +36,30 @@ def main(scratch: str) -> None:
         try:
             _run(request, scratch, emit)
         except BaseException as error:
-            emit(describe_failure(error, scratch, request.source.root))
+            emit(describe_failure(error, scratch, request.tree.root))
             sys.exit(1)
 
 
 def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
     capture = capture_range_for(request.tool, report_folder(scratch))
-    device, lock = devices.open_device(devices.choose(request.source.device)), DeviceLock(emit)
-    lock.move_to(device)
-    offer_device(device)
+    held = LockedDevice(request.device, DeviceLock(emit))
+    offer_device(held.device)
     interpreter = triton_interpreter.Watch()
     emit(Stage("loading"))
-    loaded = load_single(request.source, scratch, emit)
+    assert request.selector
+    loaded = load_single(request.tree, request.selector, held.device, scratch, emit)
     if loaded is None:
         return
-    benchmark, inputs, notes = loaded.point.benchmark, loaded.inputs, list(capture.notes)
+    benchmark, inputs = loaded.benchmark, loaded.inputs
     emit(Stage("first call"))
-    first = observe(benchmark.function, inputs, device)
+    first = observe(benchmark.function, inputs, held.device)
     loaded.workspace.reads.report()
     if interpreter.launches:
         raise UsageError("With no GPU, Triton runs under its interpreter, so there is nothing to profile.")
-    used = [argument.tensor for argument in inputs.arguments.values()] + first.tensors()
-    if place := devices.elsewhere(device, used, final=True):
-        notes.append(f"The tensors are on {place}, and not on {device.torch_device}.")
-        lock.move_to(device := devices.open_device(place))
+    held.follow(inputs, first)
+    device, notes = held.device, [*capture.notes, *held.notes]
     timer = device.timer(partial(benchmark.function, *inputs.args), restore := restorer(inputs, [first]), cold=False)
-    del first, used
+    del first
 
     emit(Stage("warming up"))
     deadline, seconds = time.monotonic() + WARM_UP_SECONDS, timer.sample().us / 1e6
@@ -76,7 +74,7 @@ def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
     emit(Stage(f"recording under {request.tool}"))
     with capture.recording(device):
         for _ in range(calls):
-            with capture.call(loaded.point.describe().name):
+            with capture.call(loaded.case.name):
                 timer.call()
                 device.synchronize()
     emit(Captured(device.describe(), None if capture.notes else calls, notes))

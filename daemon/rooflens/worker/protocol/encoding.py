@@ -6,9 +6,18 @@ import json
 from dataclasses import asdict
 from typing import Any, get_args
 
-from rooflens.worker.protocol.jobs import BenchJob, Command, Operand, ToolStep, TraceJob
+from rooflens.worker.protocol.jobs import BenchJob, CaseSelector, Command, Operand, SourceTree, ToolStep
 
 _COMMANDS: dict[str, type[Command]] = {kind.__name__: kind for kind in get_args(Command)}
+# By field name, since Python 3.9 cannot evaluate the annotations.
+_NESTED: dict[str, type] = {
+    "tree": SourceTree,
+    "selector": CaseSelector,
+    "old": BenchJob,
+    "new": BenchJob,
+    "operands": Operand,
+    "steps": ToolStep,
+}
 
 
 def encode(message: Any) -> bytes:
@@ -18,10 +27,13 @@ def encode(message: Any) -> bytes:
 
 def decode_command(line: bytes) -> Command:
     fields: dict[str, Any] = json.loads(line)
-    kind = _COMMANDS[fields.pop("type")]
-    fields.update({name: BenchJob(**fields[name]) for name in ("old", "new", "source") if fields.get(name)})
-    if kind is TraceJob:
-        fields["operands"] = [Operand(**each) for each in fields["operands"]]
-    if "steps" in fields:
-        fields["steps"] = [ToolStep(**each) for each in fields["steps"]]
-    return kind(**fields)
+    command: Command = _build(_COMMANDS[fields.pop("type")], fields)
+    return command
+
+
+def _build(kind: type, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_build(kind, each) for each in value]
+    if value is None:
+        return None
+    return kind(**{name: _build(_NESTED[name], each) if name in _NESTED else each for name, each in value.items()})

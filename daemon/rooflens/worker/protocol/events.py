@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Union
 
@@ -43,7 +44,6 @@ class Output:
 @dataclass
 class Loaded:
     cases: list[Case]
-    swept: list[str]  # the overridden sweep keys that some case took
 
 
 @dataclass
@@ -75,6 +75,7 @@ class Failed:
     frames: list[Location] = field(default_factory=list)  # the user's own, outermost first
     traceback: str | None = None
     setup: bool = False  # the interpreter or device is at fault, not a kernel
+    out_of_memory: bool = False
 
 
 @dataclass
@@ -207,3 +208,4 @@ _Answer = Union[
     Failed, Inventory, InstalledTools, Fingerprinted, Described, Measured, Paired, Ceilings, Compiled, Traced
 ]
 Event = Union[_Progress, _Answer, Captured, ToolRan]
+Emit = Callable[[Event], None]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Union
 
-from rooflens.worker.protocol.values import (
-    Scalar,
-)
+from rooflens.worker.protocol.values import CaseKind, Scalar
+
+LAST_POINT = -1
 
 
 @dataclass
@@ -36,23 +36,39 @@ class DescribeJob:
 
 
 @dataclass
-class BenchJob:
-    """Load a file and measure case number `index` of those that `lines` and `name` select."""
+class SourceTree:
+    """The user's code as one job is to see it."""
 
-    path: str
     root: str
     cwd: str
-    buffers: dict[str, str]  # text that takes the place of what is on disk, by path
-    device: str | None = None
+    buffers: dict[str, str] = field(default_factory=dict)  # text that takes the place of what is on disk, by path
+    search_path: list[str] = field(default_factory=list)  # folders that stand in for an editable install
+    startup_env: dict[str, str] = field(default_factory=dict)  # what the code sets and torch reads as it starts
+    past: bool = False  # `buffers` are an earlier version, laid over the work tree
+    absent: list[str] = field(default_factory=list)  # files which that version did not have
+    stamps: dict[str, str] = field(default_factory=dict)  # files that it used, which must still be as they were
+
+
+@dataclass
+class CaseSelector:
+    """Case number `index` of those in a file that `lines` and `name` select."""
+
+    path: str
+    kind: CaseKind = "decorator"
     lines: list[int] | None = None  # first and last
     name: str | None = None
     index: int = 0
     sweep: dict[str, list[Scalar]] = field(default_factory=dict)
-    startup_env: dict[str, str] = field(default_factory=dict)
-    past: bool = False  # `buffers` are an earlier version, laid over the work tree
-    absent: list[str] = field(default_factory=list)  # files which that version did not have
-    stamps: dict[str, str] = field(default_factory=dict)  # files that it used, which must still be as they were
-    search_path: list[str] = field(default_factory=list)  # folders that stand in for an editable install
+    problem: str | None = None  # the KernelBench problem's file, if it is not this one
+
+
+@dataclass
+class BenchJob:
+    """Check, time and count one case."""
+
+    tree: SourceTree
+    selector: CaseSelector
+    device: str | None = None
 
 
 @dataclass
@@ -66,10 +82,6 @@ class PairJob:
     risk: float  # that the interval misses the true ratio
     apart: bool  # each version in a process of its own
 
-    @property
-    def startup_env(self) -> dict[str, str]:
-        return {} if self.apart else self.new.startup_env
-
 
 @dataclass
 class CeilingsJob:
@@ -81,17 +93,21 @@ class CeilingsJob:
 
 
 @dataclass
-class CompileJob:
-    """Compile a file's Triton or CUDA kernels for an architecture, and run none of them."""
+class CompileTritonJob:
+    """Compile the Triton kernels that a file's cases launch, and run none of them."""
 
-    source: BenchJob
+    tree: SourceTree
+    selector: CaseSelector
     arch: str
-    nvcc_flags: list[str] = field(default_factory=list)
     units: int | None = None  # of the card, where one was named
 
-    @property
-    def is_python(self) -> bool:
-        return self.source.path.endswith(".py")
+
+@dataclass
+class CompileCudaJob:
+    tree: SourceTree
+    path: str
+    arch: str
+    nvcc_flags: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -104,20 +120,17 @@ class Operand:
 
 @dataclass
 class TraceJob:
-    """Profile an expression, or else a decorated kernel or its reference."""
+    """Profile an expression, or else a kernel or its reference."""
 
     device: str | None
     warmup: int | None
     runs: int | None
     code: str | None = None  # a lambda that takes the operands
     operands: list[Operand] = field(default_factory=list)
-    source: BenchJob | None = None
+    tree: SourceTree | None = None
+    selector: CaseSelector | None = None
     reference: bool = False
     compile: bool = False
-
-    @property
-    def startup_env(self) -> dict[str, str]:
-        return self.source.startup_env if self.source else {}
 
 
 @dataclass
@@ -138,13 +151,15 @@ class RunToolJob:
 
 @dataclass
 class ProfileJob:
-    """Run a decorated kernel, or else a command, under a profiler."""
+    """Run a kernel, or else a command, under a profiler."""
 
     tool: str
     arguments: list[str]  # in which REPORT_MARK is the folder for the report
     if_offered: list[str]  # flags to add if the tool's help names them
-    source: BenchJob
+    tree: SourceTree
+    selector: CaseSelector | None
     command: list[str]
+    device: str | None = None
     calls: int | None = None
     steps: list[ToolStep] = field(default_factory=list)  # that export a binary report
     lock: str | None = None  # for a command; a kernel takes that of the device that it runs on
@@ -163,7 +178,8 @@ Job = Union[
     BenchJob,
     PairJob,
     CeilingsJob,
-    CompileJob,
+    CompileTritonJob,
+    CompileCudaJob,
     TraceJob,
     RunToolJob,
     ProfileJob,
@@ -171,12 +187,19 @@ Job = Union[
 Command = Union[Job, LoadTorch, Cancel]
 
 
-def root_of(job: Command) -> str | None:
-    """The folder of the user's own code, for a job that runs some."""
-    return getattr(getattr(job, "source", None) or job, "root", None)
+def tree_of(job: Command) -> SourceTree | None:
+    """For a job that runs the user's code. Of two versions, the new one's."""
+    return job.new.tree if isinstance(job, PairJob) else getattr(job, "tree", None)
+
+
+def startup_env_of(job: Job) -> dict[str, str]:
+    """The variables that the job's own process has to start with."""
+    if isinstance(job, CeilingsJob):
+        return job.startup_env
+    starts_its_own = isinstance(job, ProfileJob) or (isinstance(job, PairJob) and job.apart)
+    tree = tree_of(job)
+    return tree.startup_env if tree and not starts_its_own else {}
 
 
 def needs_torch(job: Job) -> bool:
-    if isinstance(job, CompileJob):
-        return job.is_python
-    return not isinstance(job, (SurveyJob, FingerprintJob, FindToolsJob, RunToolJob, ProfileJob))
+    return not isinstance(job, (SurveyJob, FingerprintJob, FindToolsJob, CompileCudaJob, RunToolJob, ProfileJob))

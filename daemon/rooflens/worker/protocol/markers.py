@@ -7,3 +7,11 @@ CAPTURE_RANGE = "rooflens-capture"  # the NVTX range that nsys records
 REPORT_MARK = "@@rooflens-report"
 REPORT, EXPORTED = "report", "exported"  # the folders that a profiler's job sends back
 STRAY_MARK = "ROOFLENS_JOB"  # the variable by which a job's detached processes are found
+PROBLEM_CLASS, SOLUTION_CLASS = "Model", "ModelNew"  # KernelBench's names
+NAME_THE_PROBLEM = (
+    "Name the KernelBench problem, the file with Model and get_inputs(), with --problem FILE, or pick it in the editor."
+)
+WIDE_TOLERANCE = "Warning: the tolerance is so wide that all zeros would pass"  # the note that the editor underlines
+# The parameters of `rooflens.benchmark`. Reading them from it would import the package's root, which imports the API.
+DECORATOR_OPTIONS = ["name", "args", "ref", "bytes_per_call", "flops_per_call", "peak_tflops", "warmup", "iters"]
+DECORATOR_OPTIONS += ["sweep", "rtol", "atol", "cache"]

@@ -7,6 +7,7 @@ from typing import Literal, Union
 
 Scalar = Union[bool, int, float, str, None]
 CacheMode = Literal["cold", "warm"]
+CaseKind = Literal["decorator", "kernelbench"]  # the case source that finds and loads it
 OpKind = Literal["work", "bookkeeping"]
 DeviceKind = Literal["cpu", "cuda", "rocm", "mps"]
 
@@ -74,7 +75,7 @@ class Environment:
 
 @dataclass
 class Case:
-    """One decorated function at one point of its sweep."""
+    """One kernel at one point of its sweep."""
 
     name: str
     function: str
@@ -82,6 +83,10 @@ class Case:
     params: dict[str, Scalar]
     is_one_of_many: bool = False  # its function is marked more than once, as in a loop, so only `name` tells it apart
     has_reference: bool = field(default=False, compare=False)
+    problem: str | None = field(default=None, compare=False)  # the file of its KernelBench problem
+    # What its source advises when the case is too large for the device or the time-out, or has no counts.
+    how_to_shrink: str | None = field(default=None, compare=False)
+    how_to_count: str | None = field(default=None, compare=False)
 
 
 @dataclass

@@ -10,10 +10,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
 
 from rooflens.worker import protocol
 from rooflens.worker.failures import describe_failure, dump_stacks_into
+from rooflens.worker.jobs import table
 from rooflens.worker.pipes import LineReader, write_all
 
 
@@ -41,45 +41,15 @@ def main(requests: int, events: int, lifeline: int) -> None:
             write_all(events, protocol.encode(event))
 
     try:
-        _run(request, scratch, emit)
+        table.run(request, scratch, emit)
     except BaseException as error:
-        emit(describe_failure(error, scratch, protocol.root_of(request) or scratch))
+        tree = protocol.tree_of(request)
+        emit(describe_failure(error, scratch, tree.root if tree else scratch))
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
     write_all(events, b"\n")
     os._exit(0)
-
-
-def _run(request: protocol.Command, scratch: str, emit: Callable[[protocol.Event], None]) -> None:
-    if isinstance(request, protocol.SurveyJob):
-        from rooflens.worker.machine import inventory
-
-        emit(inventory())
-    elif isinstance(request, protocol.FingerprintJob):
-        from rooflens.worker.jobs.fingerprint import fingerprint
-
-        emit(fingerprint())
-    elif isinstance(request, protocol.FindToolsJob):
-        from rooflens.worker.profiling.tools import installed_tools
-
-        emit(installed_tools())
-    elif isinstance(request, protocol.ProfileJob):
-        from rooflens.worker.profiling.running import profile
-
-        emit(profile(request, scratch, emit))
-    elif isinstance(request, protocol.RunToolJob):
-        from rooflens.worker.profiling.running import run_tool
-
-        emit(run_tool(request, scratch, emit))
-    elif isinstance(request, protocol.CompileJob) and not request.is_python:
-        from rooflens.worker.compiling import nvcc
-
-        emit(nvcc.run(request, scratch, emit))
-    else:
-        from rooflens.worker.jobs import preload
-
-        preload.run(request, scratch, emit)
 
 
 def _die_with_supervisor(lifeline: int) -> None:

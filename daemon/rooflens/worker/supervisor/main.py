@@ -87,7 +87,7 @@ class Supervisor:
                 f"The job has no scratch folder in {os.path.dirname(self._home)} ({error.strerror}). "
                 "Free some space there, or set TMPDIR to another folder."
             ) from error
-        process = self._processes.take(getattr(job, "startup_env", {}))
+        process = self._processes.take(protocol.startup_env_of(job))
         self._output_bytes = 0
         try:
             process.assign(job, scratch)
@@ -99,7 +99,7 @@ class Supervisor:
         while select.select([process.output], [], [], 0)[0] and self._relay_output(process):
             pass
         process.close()
-        frames = frames_in_dump(scratch, root) if (root := protocol.root_of(job)) else []
+        frames = frames_in_dump(scratch, tree.root) if (tree := protocol.tree_of(job)) else []
         self._send_artifacts(os.path.join(scratch, transfer.ARTIFACTS))
         shutil.rmtree(scratch, ignore_errors=True)
         killed_by = next((each.name for each in signal.Signals if each.value == -returncode), None)

@@ -6,21 +6,17 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from rooflens.discovery.runnable import Aliases, Runnable
+from rooflens.discovery.decorator.aliases import Aliases
+from rooflens.discovery.runnable import Runnable
+from rooflens.discovery.syntax import without_strings_and_comments
 
-_STRING_OR_COMMENT = re.compile(
-    r"(\"{3}|'{3})(?:\\.|.)*?(?:\1|\Z)"  # an open triple quote runs to the end of the text
-    r"|\"(?:[^\"\\\n]|\\.)*\"?|'(?:[^'\\\n]|\\.)*'?"  # an open quote, to the end of its line
-    r"|#[^\n]*",
-    re.DOTALL,
-)
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^()]*\)|.*)", re.MULTILINE)
 _IMPORTED_NAME = re.compile(r"([\w.]+|\*)(?:\s+as\s+(\w+))?")
 _HEADER = re.compile(r"([ \t]*)(?:@[ \t]*([\w.]+)|(?:async[ \t]+)?(def|class)[ \t]+([^\s(:\[]+))")
 
 
 def recover(text: str, previous: Sequence[Runnable]) -> list[Runnable]:
-    code = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
+    code = without_strings_and_comments(text)
     aliases = Aliases()
     for module, names in _IMPORT.findall(code):
         for name, alias in _IMPORTED_NAME.findall(names):

@@ -1,4 +1,4 @@
-"""Tells, without importing torch, whether anything that decides its dispatch may have changed."""
+"""The jobs that describe the machine without importing torch."""
 
 from __future__ import annotations
 
@@ -11,10 +11,20 @@ from dataclasses import asdict
 from rooflens.worker import environment
 from rooflens.worker.common.source_text import stamp
 from rooflens.worker.machine import inventory
-from rooflens.worker.protocol import Fingerprinted
+from rooflens.worker.profiling.tools import installed_tools
+from rooflens.worker.protocol import Fingerprinted, InstalledTools, Inventory
 
 
-def fingerprint() -> Fingerprinted:
+def survey(*_: object) -> Inventory:
+    return inventory()
+
+
+def find_tools(*_: object) -> InstalledTools:
+    return installed_tools()
+
+
+def fingerprint(*_: object) -> Fingerprinted:
+    """Changes whenever anything that decides torch's dispatch may have."""
     hooks = [getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize")]
     facts = [
         platform.node(),

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import ast
 import difflib
-import inspect
 
-import rooflens
 from rooflens.discovery.runnable import Mistake
+from rooflens.worker.protocol import DECORATOR_OPTIONS
 
-_OPTIONS = list(inspect.signature(rooflens.benchmark).parameters)
 _SYNONYMS = {
     "reference": "ref",
     "baseline": "ref",
@@ -36,9 +34,9 @@ def check_arguments(node: ast.expr, lines: list[str]) -> list[Mistake]:
     given = {keyword.arg for keyword in node.keywords}
     for keyword in node.keywords:
         name, value = keyword.arg, keyword.value
-        if name is not None and name not in _OPTIONS:
-            meant = _SYNONYMS.get(name) or next(iter(difflib.get_close_matches(name, _OPTIONS, 1)), None)
-            advice = f"Did you mean {meant}?" if meant else f"It takes {', '.join(_OPTIONS)}."
+        if name is not None and name not in DECORATOR_OPTIONS:
+            meant = _SYNONYMS.get(name) or next(iter(difflib.get_close_matches(name, DECORATOR_OPTIONS, 1)), None)
+            advice = f"Did you mean {meant}?" if meant else f"It takes {', '.join(DECORATOR_OPTIONS)}."
             problems.append(problem(f"The decorator has no argument {name}. {advice}", keyword, len(name), meant))
             given.add(meant or name)
         elif name == "args" and isinstance(value, (ast.Tuple, ast.List, ast.Constant)):

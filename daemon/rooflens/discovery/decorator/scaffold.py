@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from rooflens.discovery.outline import dotted_name
 from rooflens.discovery.runnable import Runnable
+from rooflens.discovery.syntax import dotted_name
 
 _TENSOR = "torch.randn(1024, 1024, device=rooflens.device())"
 _DECORATOR = """\

@@ -1,0 +1,38 @@
+"""Reads Python source for the finders, whether or not it parses."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+
+_STRING_OR_COMMENT = re.compile(
+    r"(\"{3}|'{3})(?:\\.|.)*?(?:\1|\Z)"  # an open triple quote runs to the end of the text
+    r"|\"(?:[^\"\\\n]|\\.)*\"?|'(?:[^'\\\n]|\\.)*'?"  # an open quote, to the end of its line
+    r"|#[^\n]*",
+    re.DOTALL,
+)
+
+
+def parse(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def dotted_name(node: ast.expr) -> str:
+    """Of a name or an attribute chain, or of what a call calls. Empty for anything else."""
+    parts = []
+    node = node.func if isinstance(node, ast.Call) else node
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
+
+
+def without_strings_and_comments(text: str) -> str:
+    """Every line keeps its number."""
+    return _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)

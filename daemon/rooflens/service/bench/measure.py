@@ -1,0 +1,75 @@
+"""The first step of a benchmark: runs one case, and places its time under the roofs. Nothing is compared or kept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from rooflens.analysis.advice import advise
+from rooflens.analysis.roofline import Timed, placed
+from rooflens.analysis.summary import summarize
+from rooflens.errors import CannotRun
+from rooflens.model.results import Result
+from rooflens.service.hardware.ceilings import Measure
+from rooflens.service.hardware.roofs import Roofs
+from rooflens.service.jobs import failures
+from rooflens.service.jobs.runner import Runner
+from rooflens.store.runs import Point, Run, RunRecord
+from rooflens.store.snapshots import Snapshot
+from rooflens.targets.transcript import Transcript
+from rooflens.worker.protocol import BenchJob, Case, Event, Failed, Loaded, Measured
+
+_CHANGED = "The file defined other kernels or sweep values when loaded again. Keep them fixed."
+
+
+class Measurer:
+    def __init__(self, runner: Runner, roofs: Roofs) -> None:
+        self.runner = runner
+        self._roofs = roofs
+
+    async def run(self, job: BenchJob, listen: Callable[[Event], None]) -> Transcript:
+        options = self.runner.options
+        transcript = await replace(self.runner, listen=listen).run(job, options.timeout)
+        failed = transcript.last(Failed)
+        if failed and failed.setup and not job.tree.past:
+            raise CannotRun(options.target.label + failed.message)
+        return transcript
+
+    async def result(self, case: Case, job: BenchJob, transcript: Transcript) -> Result:
+        path, index = job.selector.path, job.selector.index
+        measured, loaded = transcript.last(Measured), transcript.last(Loaded)
+        if loaded and loaded.cases[index : index + 1] != [case]:
+            return failed_result(case, path, failures.JobFailure("error", _CHANGED, []))
+        if measured is None:
+            return failed_result(case, path, failures.explain(transcript, self.runner.options.timeout))
+        return await placed_result(case, path, measured, self._roofs, transcript.startup_env, self.runner.measure)
+
+
+async def placed_result(
+    case: Case, path: str, measured: Measured, roofs: Roofs, env: dict[str, str], measure: Measure
+) -> Result:
+    result = summarize(case, path, measured)
+    if result.status == "ok" and result.median_us and measured.timing:
+        cold, busy = measured.timing.cache == "cold", measured.timing.busy
+        timed = Timed(result.median_us, measured.work, measured.device, cold, busy)
+        result = placed(result, await roofs.place(timed, env, measure))
+    result.advice, result.measured_at = advise(result), _now()
+    return result
+
+
+def failed_result(case: Case, path: str, failure: failures.JobFailure) -> Result:
+    result = Result(case.name, case.function, path, case.line, case.params, failure.status, problem=case.problem)
+    result.message, result.frames, result.traceback = failure.message, failure.frames, failure.traceback
+    result.measured_at = _now()
+    return result
+
+
+def as_run(point: Point, result: Result, job: BenchJob, transcript: Transcript) -> Run:
+    path, measured = job.selector.path, transcript.last(Measured)
+    snapshot = Snapshot(path, {path: job.tree.buffers[path], **transcript.sources()}, transcript.stamps())
+    return Run(point, RunRecord(result, measured.effects if measured else None, transcript.startup_env), snapshot)
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -1,0 +1,110 @@
+"""`rooflens bench`: finds the files, and has each target go through them."""
+
+from __future__ import annotations
+
+import asyncio
+
+from rooflens.errors import CannotRun
+from rooflens.model.results import BenchReport, Result, SkippedKernel
+from rooflens.service.baselines.saved_results import read_saved
+from rooflens.service.bench.compare import BaselineChoice
+from rooflens.service.bench.file_run import FileRun
+from rooflens.service.jobs.fanout import named, together
+from rooflens.service.options import JobOptions
+from rooflens.service.problems import MissingProblem
+from rooflens.service.requests import BenchRequest, Subject
+from rooflens.service.scope import Scope
+from rooflens.service.selection import HOW_TO_MARK, Selection, open_file, require_problem_used, select
+from rooflens.service.source_files import files_with_kernels
+
+_Plan = list[tuple[Selection, JobOptions]]
+
+
+async def bench(request: BenchRequest, scope: Scope) -> BenchReport:
+    """A run that fails or is cancelled keeps the results that it has."""
+    report = BenchReport()
+    try:
+        with report.keeping_errors():
+            await _bench(request, scope, report)
+    except asyncio.CancelledError:
+        report.cancel()
+    report.skipped = [each for at, each in enumerate(report.skipped) if each not in report.skipped[:at]]
+    return report
+
+
+async def _bench(request: BenchRequest, scope: Scope, report: BenchReport) -> None:
+    # Every mistake in the request that can be found is, before anything runs.
+    if request.against is not None and request.compare:
+        raise CannotRun("--against and --compare each name a baseline. Give one of them.")
+    against = BaselineChoice(request.against, read_saved(request.compare) if request.compare else None)
+    selections = await _select(request, scope, report.skipped)
+    plan = [(each, options) for each in selections for options in scope.options(request, each.path.parent)]
+
+    swept = await _run(plan, against, scope, report)
+    if not report.results:
+        raise CannotRun(f"No kernel ran. {report.skipped[0].message if report.skipped else HOW_TO_MARK}")
+    if (against.ref or against.saved) and not any(result.comparison for result in report.results):
+        report.warnings.append("Nothing was compared. Each result's message or notes say why.")
+    if unused := sorted(request.sweep.keys() - swept):
+        raise CannotRun(
+            f"--sweep {unused[0]} had no effect: it is no keyword of a kernel's `args`, "
+            "and no global of a KernelBench problem. Check its spelling."
+        )
+
+
+async def _select(request: BenchRequest, scope: Scope, skipped: list[SkippedKernel]) -> list[Selection]:
+    selections = []
+    for subject in dict.fromkeys(each for given in request.paths for each in _expand(given)):
+        try:
+            selections.append(await select(subject, request, scope))
+        except MissingProblem as error:
+            if subject in request.paths:
+                raise
+            kernel = open_file(subject, scope.context).kernels[0]
+            skipped.append(SkippedKernel(kernel.function, str(subject.path), kernel.first_line, str(error)))
+    require_problem_used(request, selections)
+    for selection in selections:
+        for kernel in selection.left_out:
+            reason = f"The file also has another kind of kernel. Name it: {selection.path.name}::{kernel.function}."
+            skipped.append(SkippedKernel(kernel.function, str(selection.path), kernel.first_line, reason))
+    return selections
+
+
+def _expand(subject: Subject) -> list[Subject]:
+    if not subject.path.is_dir():
+        return [subject]
+    files = files_with_kernels(subject.path)
+    if not files:
+        raise CannotRun(f"There are no kernels under {subject.path}. {HOW_TO_MARK}")
+    return [Subject(path=file.resolve()) for file in files]
+
+
+async def _run(plan: _Plan, against: BaselineChoice, scope: Scope, report: BenchReport) -> set[str]:
+    """The targets work at once. Returns the keys of the sweep that were used."""
+    swept: set[str] = set()
+    errors: dict[str, str] = {}
+    names = list(dict.fromkeys(options.target.name for _, options in plan))
+
+    async def on_target(name: str) -> None:
+        try:
+            for selection, options in plan:
+                if options.target.name == name:
+                    swept.update(await FileRun(selection, against, options, scope, report).run())
+        except CannotRun as error:
+            errors[name] = named(name, str(error)) if len(names) > 1 else str(error)
+
+    try:
+        await together(list(map(on_target, names)))
+    finally:
+        if len(names) > 1:
+            _side_by_side(report.results, names)
+    if errors:
+        raise CannotRun(" ".join(errors[name] for name in names if name in errors))
+    return swept
+
+
+def _side_by_side(results: list[Result], targets: list[str]) -> None:
+    results.sort(key=lambda result: targets.index(result.target))
+    order: dict[str, int] = {}
+    places = [order.setdefault(f"{r.path}:{r.line}:{r.name}:{r.params}", len(order)) for r in results]
+    results[:] = [result for _, result in sorted(zip(places, results), key=lambda pair: pair[0])]

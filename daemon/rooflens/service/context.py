@@ -1,0 +1,82 @@
+"""Where a request comes from, and how the service reports to it while it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rooflens.config.paths import project_root
+from rooflens.config.settings import Settings
+from rooflens.model.results import Result
+from rooflens.service.options import JobOptions
+from rooflens.worker.protocol import SourceTree
+
+if TYPE_CHECKING:
+    from rooflens.service.bench.freshness import KernelRuns
+
+
+class Observer:
+    """A front overrides what it can show or ask."""
+
+    def progress(self, message: str, fraction: float) -> None:
+        pass
+
+    def output(self, printed: str, label: str) -> None:
+        """What the user's code printed. `label` names the target, unless that is this machine."""
+
+    def result(self, result: Result) -> None:
+        pass
+
+    def kernel(self, runs: KernelRuns, options: JobOptions) -> None:
+        """All of one kernel's points have run. Part of a sweep would read as the whole of it."""
+
+    async def choose_architecture(self) -> str | None:
+        """Asked when there is no GPU to take one from."""
+        return None
+
+    async def choose_problem(self, solution: Path, likely: list[Path]) -> Path | None:
+        """Asked of an editor, for a KernelBench solution that has none."""
+        return None
+
+
+@dataclass
+class EditorContext:
+    folders: list[Path]  # of the workspace
+    buffers: dict[str, str] = field(default_factory=dict)  # the open files' text, by path
+    settings: Settings = field(default_factory=Settings)
+    python: str | None = None
+    file: Path | None = None  # the one that the command was given in
+
+
+@dataclass
+class Context:
+    cwd: Path
+    observer: Observer = field(default_factory=Observer)
+    editor: EditorContext | None = None
+
+    @property
+    def buffers(self) -> dict[str, str]:
+        return self.editor.buffers if self.editor else {}
+
+    @property
+    def folder(self) -> Path:
+        """Whose project a request that names no file belongs to."""
+        return self.editor.file.parent if self.editor and self.editor.file else self.cwd
+
+    def working_folder(self, folder: Path) -> Path:
+        """Where code from `folder` runs. In an editor that is the workspace's folder, as in its terminal."""
+        return (self._workspace_folder(folder) or folder) if self.editor else self.cwd
+
+    def project(self, folder: Path) -> Path:
+        return project_root(folder, self.working_folder(folder))
+
+    def tree(self, folder: Path) -> SourceTree:
+        """In an editor, all of the workspace's folder counts as the user's own code."""
+        root, workspace = self.project(folder), self._workspace_folder(folder)
+        root = workspace if workspace and workspace in root.parents[:-1] else root
+        return SourceTree(str(root), str(self.working_folder(folder)), dict(self.buffers))
+
+    def _workspace_folder(self, folder: Path) -> Path | None:
+        holding = [each for each in (self.editor.folders if self.editor else ()) if folder.is_relative_to(each)]
+        return max(holding, key=lambda each: len(each.parts), default=None)

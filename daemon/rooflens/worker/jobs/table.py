@@ -1,0 +1,29 @@
+"""Which function runs each job. They are named, not imported, since several have to run without torch."""
+
+from __future__ import annotations
+
+import pkgutil
+
+from rooflens.worker import protocol
+
+# Each takes the job, a scratch folder and `emit`, and may return a last event.
+_HANDLERS: dict[type, str] = {
+    protocol.SurveyJob: "jobs.machine:survey",
+    protocol.FingerprintJob: "jobs.machine:fingerprint",
+    protocol.FindToolsJob: "jobs.machine:find_tools",
+    protocol.DescribeJob: "jobs.describe:run",
+    protocol.BenchJob: "jobs.bench:run",
+    protocol.PairJob: "jobs.pair:run",
+    protocol.CeilingsJob: "jobs.ceilings:measure",
+    protocol.TraceJob: "jobs.trace:run",
+    protocol.CompileTritonJob: "compiling.triton_aot:run",
+    protocol.CompileCudaJob: "compiling.nvcc:run",
+    protocol.RunToolJob: "profiling.running:run_tool",
+    protocol.ProfileJob: "profiling.running:profile",
+}
+
+
+def run(job: protocol.Command, scratch: str, emit: protocol.Emit) -> None:
+    handler = pkgutil.resolve_name(f"rooflens.worker.{_HANDLERS[type(job)]}")
+    if last := handler(job, scratch, emit):
+        emit(last)

@@ -1,0 +1,76 @@
+"""Replaces a problem's size globals as it loads, so that the globals derived from them follow."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rooflens.worker.common.syntax import top_level_statements
+from rooflens.worker.loading.sweeps import from_scalar
+from rooflens.worker.protocol import Scalar
+
+MOST_SIZES_SHOWN = 12
+
+
+class SizeOverrides:
+    """Follows each top-level assignment of a swept name with one that replaces its value. Files are not changed."""
+
+    def __init__(self, point: Mapping[str, Scalar], solution: str) -> None:
+        self.problem: str | None = None  # the first file that defines get_inputs
+        self.names: list[str] = []  # its globals
+        self._point = point
+        self._solution = solution
+
+    def rewrite(self, path: str, module: ast.Module) -> None:
+        """A solution often repeats its problem's sizes, so those are replaced there too."""
+        statements = list(top_level_statements(module))
+        is_problem = any(isinstance(node, ast.FunctionDef) and node.name == "get_inputs" for _, node in statements)
+        if is_problem and self.problem is None:
+            self.problem = path
+            self.names = list(dict.fromkeys(name for _, node in statements for name in _assigned_names(node)))
+        for block, node in statements if path in (self.problem, self._solution) else ():
+            for name in _assigned_names(node):
+                if name in self._point and name in self.names:
+                    block.insert(block.index(node) + 1, _override(name, self._point[name], node))
+
+
+def like(declared: Any, value: Scalar) -> Any:
+    """The swept value in the form of the one that it replaces: 64 stands for the shape (64,)."""
+    given = from_scalar(value, [declared] if isinstance(declared, str) else [])
+    if isinstance(declared, (tuple, list)) and len(declared) == 1 and isinstance(given, int):
+        given = (given,)
+    return list(given) if isinstance(declared, list) and isinstance(given, tuple) else given
+
+
+def how_to_shrink(namespace: Mapping[str, Any], names: list[str]) -> str:
+    sizes = {name: namespace[name] for name in names if _is_size(namespace.get(name))}
+    whole = [name for name, size in sizes.items() if isinstance(size, int)]
+    if not whole:
+        return "The problem has no size globals for --sweep to replace. Run it on a larger device."
+    largest = max(whole, key=sizes.__getitem__)
+    listed = ", ".join(f"{name}={size}" for name, size in list(sizes.items())[:MOST_SIZES_SHOWN])
+    return (
+        f"The problem's sizes are {listed}. Reduce them, as in --sweep {largest}={max(sizes[largest] // 16, 1)}, "
+        "or in VS Code with Benchmark with Other Sizes."
+    )
+
+
+def _is_size(value: Any) -> bool:
+    parts = value if isinstance(value, (tuple, list)) else [value]
+    return 0 < len(parts) <= 8 and all(type(part) is int for part in parts)
+
+
+def _assigned_names(node: ast.stmt) -> Iterator[str]:
+    if isinstance(node, (ast.Assign, ast.AugAssign)) or (isinstance(node, ast.AnnAssign) and node.value):
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            for part in ast.walk(target):
+                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                    yield part.id
+
+
+def _override(name: str, value: Scalar, after: ast.stmt) -> ast.stmt:
+    (statement,) = ast.parse(f"{name} = __import__({__name__!r}, fromlist=['like']).like({name}, {value!r})").body
+    for node in ast.walk(statement):
+        ast.copy_location(node, after)
+    return statement
