@@ -4,7 +4,7 @@ VENV := .venv/installed
 NODE_MODULES := vscode-extension/node_modules/.package-lock.json
 NPM := npm --prefix vscode-extension
 
-.PHONY: demo test lint test-python test-editor vsix editor benchmarks screenshot gpu-check
+.PHONY: demo test test-fast lint test-python test-editor vsix editor benchmarks screenshot gpu-check
 
 demo: $(VENV)
 	$(BIN)/rooflens bench examples
@@ -17,6 +17,10 @@ lint: $(VENV) $(NODE_MODULES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(NPM) run lint
+
+# The tests that start no worker, server or editor.
+test-fast: $(VENV)
+	$(BIN)/pytest -q tests/unit tests/invariants -n 2
 
 test-python: $(VENV)
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'

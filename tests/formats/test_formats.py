@@ -21,7 +21,7 @@ from rooflens.service.baselines import shared_files
 from rooflens.service.baselines.saved_results import read_saved
 from rooflens.service.options import definitions
 from rooflens.service.trace import cache
-from rooflens.store import ceilings, runs
+from rooflens.store import ceilings, problems, runs
 from rooflens.store.database import Store
 from rooflens.store.schema import MIGRATIONS
 from rooflens.store.snapshots import text_digest
@@ -108,3 +108,8 @@ def test_a_target_and_its_history(written):
     assert (target.launcher, target.setup) == (("env",), "export A=1")
     (standing,) = act("show", [(SOURCE.with_name("far.py"), None)], targets=["far"]).baselines
     assert (standing.target, standing.baseline.kind, len(standing.history)) == ("far", "best", 1)
+
+
+def test_a_picked_problem(written, request):
+    picked = transact(partial(problems.picked, solution=SOURCE.with_name("solution.py")))
+    assert picked == (SOURCE.with_name("problem.py") if int(request.node.callspec.params["written"]) >= 4 else None)

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from rigs.gpu_kernels import STRIDED_COPY
+from rigs.kernelbench import PROBLEM, WRONG, solution
+from rigs.versions import write
 
 pytestmark = pytest.mark.gpu
 
@@ -45,3 +47,25 @@ def test_a_profile_has_the_calls_and_not_the_warm_up(rooflens, tmp_path, tool):
     if tool == "ncu":
         advice = next(each for each in kernel["advice"] if each["rule"] == "UncoalescedGlobalAccess")
         assert advice["path"] == str(tmp_path / "k.py") and "tl.load" in STRIDED_COPY.split("\n")[advice["line"] - 1]
+
+
+def test_a_kernelbench_solution_is_moved_to_the_gpu(rooflens, tmp_path):
+    write(tmp_path, {"problem.py": PROBLEM, "right.py": solution(), "wrong.py": solution(WRONG)})
+    flags = ("--problem", "problem.py", "--sweep", "rows=1K", "--json")
+    right, wrong = rooflens("bench", "right.py", "wrong.py", *flags)["results"]
+    assert (right["correct"], right["conditions"]["clock"], wrong["status"]) == (True, "events", "wrong")
+    (huge,) = rooflens("bench", "problem.py", "--sweep", "rows=64G", "--json")["results"]
+    assert "too large for cuda:0" in huge["message"] and "--sweep" in huge["message"]
+
+
+def test_measure_and_check_leave_the_gpus_random_state_alone(rooflens):
+    program = """
+import torch, rooflens
+torch.manual_seed(1)
+before = torch.cuda.get_rng_state()
+options = dict(args=lambda: (torch.randn(4096, 4096, device=rooflens.device()),), ref=lambda x: 2 * x)
+result = rooflens.measure(lambda x: x + x, **options)
+assert rooflens.check(lambda x: x + x, **options).correct and torch.equal(torch.cuda.get_rng_state(), before)
+assert result.correct and result.conditions.clock == "events" and 0 < result.pct_roofline < 100
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

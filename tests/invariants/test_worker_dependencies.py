@@ -24,6 +24,7 @@ def test_the_worker_needs_only_python_3_9_and_torch():
             modules = [a.name for a in node.names] if isinstance(node, ast.Import) else []
             for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
                 own = module == "rooflens" or module.startswith("rooflens.worker")
+                own |= (name, module) == ("rooflens/__init__.py", "rooflens.api")  # for its type annotations
                 assert own or module.split(".")[0] in {*sys.stdlib_module_names, "_typeshed", "torch"}, (
                     f"{name}: {module}"
                 )

@@ -1,18 +1,21 @@
 """Writes a store, a shared baseline, a shared trace, saved results and targets into the folder given, for `tests/formats`.
 
-Run it once for each new format version. With a GPU it uses a Triton kernel.
+Run it once for each new format version, with a `python3` on PATH that has torch. With a GPU it uses a Triton kernel.
 """
 
 import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from rigs.gpu_kernels import ROW_SUM
 from rigs.versions import commit, spinning
+from rooflens.store import problems
+from rooflens.store.database import Store
 
 PROJECT = Path("/tmp/project")  # it is written into the files
 
@@ -40,6 +43,8 @@ def main():
         assert rooflens("targets", "add", "far", "--launcher", "env", "--setup", "export A=1") == 0
         assert rooflens("bench", "far.py", "--target", "far") == 0
         shutil.rmtree(out / "target")
+        pick = partial(problems.pick, solution=PROJECT / "solution.py", problem=PROJECT / "problem.py")
+        Store(out / "rooflens.sqlite").transact(pick, write=True)
     finally:
         shutil.rmtree(PROJECT)
 

@@ -1,4 +1,4 @@
-"""Reads JSON as people and their tools save it, and writes files whole or not at all."""
+"""Reads users' files up to a limit, and writes files whole or not at all."""
 
 from __future__ import annotations
 
@@ -15,16 +15,23 @@ from rooflens.errors import CannotRun
 _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 
 
-def read_json(path: Path, largest_mb: int, remedy: str) -> Any:
+def read_bounded(path: Path, limit: int, remedy: str) -> bytes:
+    """Refuses a file of more than `limit` bytes without reading the rest of it."""
     try:
         if path.exists() and not (path.is_file() or path.is_fifo()):
             raise CannotRun(f"{path} is not a file. {remedy}")
         with path.open("rb") as file:
-            data = file.read((largest_mb << 20) + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise CannotRun(f"{path} cannot be read: {error.strerror}. {remedy}") from error
-    if len(data) > largest_mb << 20:
-        raise CannotRun(f"{path} is over the limit of {largest_mb} MB. {remedy}")
+    if len(data) > limit:
+        size = f"{round(limit / 2**20)} MB" if limit >= 2**20 else f"{limit >> 10} KB"
+        raise CannotRun(f"{path} is over the limit of {size}. {remedy}")
+    return data
+
+
+def read_json(path: Path, largest_mb: int, remedy: str) -> Any:
+    data = read_bounded(path, largest_mb << 20, remedy)
     try:
         return json.loads(data)  # from bytes it takes a byte order mark, and PowerShell's UTF-16
     except UnicodeError as error:

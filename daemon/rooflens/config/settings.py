@@ -5,20 +5,17 @@ from __future__ import annotations
 import difflib
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from rooflens.config.files import read_bounded
+from rooflens.config.toml_files import parse_toml
 from rooflens.errors import CannotRun, explain_invalid
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 MOST_TARGETS = 32
+LARGEST_PROJECT_FILE_MB = 16
 
 # nvcc can be told to run any program, and hands its flags to a shell.
 _PLAIN_NVCC_FLAG = re.compile(
@@ -64,17 +61,16 @@ def resolve_includes(nvcc_flags: list[str], folder: Path) -> list[str]:
 
 
 def read_project_settings(file: Path) -> Settings:
+    remedy = "Correct it and run again."
+    data = read_bounded(file, LARGEST_PROJECT_FILE_MB << 20, remedy)
+    if b"rooflens" not in data:  # a fault in a file that says nothing to us is not our concern
+        return Settings()
+    tool = parse_toml(file, data.decode("utf-8", "replace").encode(), remedy).get("tool")
+    table = tool.get("rooflens", {}) if isinstance(tool, dict) else {}
     try:
-        text = file.read_text(encoding="utf-8-sig", errors="replace")
-        if "rooflens" not in text:  # a fault in a file that says nothing to us is not our concern
-            return Settings()
-        tool = tomllib.loads(text).get("tool")
-        table = tool.get("rooflens", {}) if isinstance(tool, dict) else {}
         choices = Settings.model_validate(table)
     except ValidationError as error:
         raise CannotRun(f"Correct [tool.rooflens] in {file}: {explain_invalid(error)}.") from error
-    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise CannotRun(f"{file} cannot be read: {error}. Correct it and run again.") from error
     # Other unknown keys may belong to a later version, which a teammate has.
     for key in table.keys() - Settings.model_fields.keys():
         for meant in difflib.get_close_matches(key.lower(), Settings.model_fields, 1, cutoff=0.8):

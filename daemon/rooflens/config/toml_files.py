@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
+from rooflens.config.files import read_bounded
 from rooflens.errors import CannotRun
 
 if sys.version_info >= (3, 11):
@@ -18,7 +20,12 @@ LARGEST_KB = 256
 
 def read_toml(path: Path, holds: str, layout: str, newest_format: int) -> dict[str, Any]:
     """Without its `format`. A missing file is an empty one."""
-    document = _parse(path, holds, layout)
+    if not os.path.exists(path):
+        return {}
+    remedy = f"It should be a readable file with only the {holds} that you use. Correct it, or remove it."
+    if not path.is_file():  # a pipe would block every command
+        raise CannotRun(f"{path} is not a file. {remedy}")
+    document = parse_toml(path, read_bounded(path, LARGEST_KB << 10, remedy), layout)
     version = document.pop("format", newest_format)
     if type(version) is not int or version < 1:
         raise CannotRun(
@@ -29,18 +36,7 @@ def read_toml(path: Path, holds: str, layout: str, newest_format: int) -> dict[s
     return document
 
 
-def _parse(path: Path, holds: str, layout: str) -> dict[str, Any]:
-    try:
-        if not path.exists():
-            return {}
-        if not path.is_file():
-            raise CannotRun(f"{path} is not a file. Move it away, or put a file of {holds} in its place.")
-        with path.open("rb") as file:
-            data = file.read((LARGEST_KB << 10) + 1)
-    except OSError as error:
-        raise CannotRun(f"{path} cannot be read: {error.strerror}. Make it readable, or remove it.") from error
-    if len(data) > LARGEST_KB << 10:
-        raise CannotRun(f"{path} is over the limit of {LARGEST_KB} KB. Keep only the {holds} that you use.")
+def parse_toml(path: Path, data: bytes, layout: str) -> dict[str, Any]:
     try:
         # Text pasted from a web page has no-break spaces, and an error about one would point at nothing visible.
         return tomllib.loads(data.decode("utf-8-sig").replace("\u00a0", " "))

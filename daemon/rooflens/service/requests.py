@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -109,6 +109,11 @@ class BaselineRequest(TargetRequest):
     action: BaselineAction = "show"
     paths: list[Subject] = Field(default_factory=list)
     run: int | None = None
+
+    @field_validator("action", mode="before")
+    @classmethod
+    def _is_known(cls, action: object) -> str:
+        return _known_action(action, get_args(BaselineAction))
 
 
 class DiffRequest(Request):
@@ -248,6 +253,10 @@ HARDWARE_ACTIONS: dict[str, type[Request]] = {
 
 
 def request_for(actions: Mapping[str, type[Request]], action: object) -> type[Request]:
+    return actions[_known_action(action, actions)]
+
+
+def _known_action(action: object, actions: Collection[str]) -> str:
     if not isinstance(action, str) or action not in actions:
         raise CannotRun(f"There is no action {action!r}. Choose one of {', '.join(actions)}.")
-    return actions[action]
+    return action

@@ -6,20 +6,16 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from rooflens.config.files import read_bounded
 from rooflens.discovery.outline import MAX_SOURCE_CHARACTERS, outline
 from rooflens.errors import CannotRun
 from rooflens.worker.common.source_text import decode_source, may_hold_source
 
 
 def read_source(path: Path) -> str:
-    try:
-        if not path.is_file():
-            raise CannotRun(f"There is no file {path}. Give a Python file, or a folder of them.")
-        if path.stat().st_size > MAX_SOURCE_CHARACTERS:
-            raise CannotRun(f"{path} is over the limit of 5 MB. Move its kernels to a smaller file.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise CannotRun(f"{path} cannot be read: {error.strerror}.") from error
+    if not os.path.isfile(path):
+        raise CannotRun(f"There is no file {path}. Give a Python file, or a folder of them.")
+    data = read_bounded(path, MAX_SOURCE_CHARACTERS, "Put its kernels in a smaller, readable file.")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in data:
         raise CannotRun(f"{path} is UTF-16 or binary, which Python cannot run. Save it as UTF-8.")
     return decode_source(data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from rooflens.store.database import Connection
+from rooflens.store.database import Transaction
 from rooflens.store.runs import IS_POINT, Point
 
 Kind = Literal["best", "accepted", "pinned"]
@@ -18,27 +18,27 @@ class Choice(NamedTuple):
     shared_version: str | None  # the team's baseline when this was chosen; a later one takes over
 
 
-def of_point(database: Connection, point: Point) -> dict[str, Choice]:
+def of_point(database: Transaction, point: Point) -> dict[str, Choice]:
     """By setup, the most recent last."""
     query = f"SELECT setup, run, kind, shared_version FROM baselines WHERE {IS_POINT} ORDER BY run"
     return {setup: Choice(*rest) for setup, *rest in database.execute(query, point)}
 
 
-def of_file(database: Connection, path: str) -> list[tuple[Point, str, Choice]]:
+def of_file(database: Transaction, path: str) -> list[tuple[Point, str, Choice]]:
     query = "SELECT kernel, point, target, setup, run, kind, shared_version FROM baselines WHERE path = ?"
     rows = database.execute(f"{query} ORDER BY kernel, run", (path,))
     return [(Point(path, *row[:3]), row[3], Choice(*row[4:])) for row in rows]
 
 
-def choose(database: Connection, point: Point, setup: str, choice: Choice) -> None:
+def choose(database: Transaction, point: Point, setup: str, choice: Choice) -> None:
     database.execute("INSERT OR REPLACE INTO baselines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*point, setup, *choice))
 
 
-def clear(database: Connection, path: str, kernel: str, target: str) -> int:
+def clear(database: Transaction, path: str, kernel: str, target: str) -> int:
     return database.execute(f"DELETE FROM baselines WHERE {_IS_KERNEL}", (path, kernel, target)).rowcount
 
 
-def clear_version(database: Connection, point: Point, version: str) -> None:
+def clear_version(database: Transaction, point: Point, version: str) -> None:
     """At every point of the kernel: for a version that has turned out to be wrong on this target."""
     query = f"DELETE FROM baselines WHERE {_IS_KERNEL} AND run IN (SELECT id FROM runs WHERE version = ?)"
     database.execute(query, (*point.kernel_on_target, version))

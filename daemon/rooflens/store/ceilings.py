@@ -9,7 +9,7 @@ from datetime import datetime
 
 from pydantic import TypeAdapter, ValidationError
 
-from rooflens.store.database import Connection
+from rooflens.store.database import Transaction
 from rooflens.worker.protocol import BandwidthPoint, DeviceInfo
 
 ProbeValue = list[BandwidthPoint] | float | None
@@ -31,7 +31,7 @@ def device_key(device: DeviceInfo, env: dict[str, str]) -> str:
     return json.dumps(parts, sort_keys=True)
 
 
-def load(database: Connection, key: str) -> dict[str, Probe]:
+def load(database: Transaction, key: str) -> dict[str, Probe]:
     query = "SELECT probe, value, rounds, quiet, measured_at FROM ceilings WHERE device = ?"
     rows = database.execute(query, (key,)).fetchall()
     probes = {}
@@ -42,11 +42,11 @@ def load(database: Connection, key: str) -> dict[str, Probe]:
     return probes
 
 
-def forget(database: Connection, key: str) -> None:
+def forget(database: Transaction, key: str) -> None:
     database.execute("DELETE FROM ceilings WHERE device = ?", (key,))
 
 
-def save(database: Connection, key: str, probes: dict[str, Probe]) -> None:
+def save(database: Transaction, key: str, probes: dict[str, Probe]) -> None:
     rows = [
         (
             key,

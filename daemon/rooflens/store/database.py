@@ -25,7 +25,7 @@ class StoreUnavailable(CannotRun):
     pass
 
 
-class Connection(sqlite3.Connection):
+class Transaction(sqlite3.Connection):
     """One transaction. `notices` collects what the user should be told, such as rows that were skipped."""
 
     notices: list[str]
@@ -51,7 +51,7 @@ class Store:
         except OSError:
             return b""
 
-    def transact(self, work: Callable[[Connection], _T], *, write: bool = False, wait: float = WAIT_SECONDS) -> _T:
+    def transact(self, work: Callable[[Transaction], _T], *, write: bool = False, wait: float = WAIT_SECONDS) -> _T:
         """All of `work` happens, or none."""
         path = self.path
         if not _one_at_a_time.acquire(timeout=wait):
@@ -73,10 +73,10 @@ class Store:
         finally:
             _one_at_a_time.release()
 
-    def _attempt(self, work: Callable[[Connection], _T], write: bool, wait: float) -> _T:
+    def _attempt(self, work: Callable[[Transaction], _T], write: bool, wait: float) -> _T:
         path = self.path
         # With a rollback journal, not a write-ahead log, which does not work in a home folder on NFS.
-        with contextlib.closing(sqlite3.connect(path, wait, isolation_level=None, factory=Connection)) as connection:
+        with contextlib.closing(sqlite3.connect(path, wait, isolation_level=None, factory=Transaction)) as connection:
             connection.notices = []
             behind = _version(connection, path) < len(MIGRATIONS)
             connection.execute("BEGIN IMMEDIATE" if write or behind else "BEGIN")

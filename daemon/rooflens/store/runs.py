@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from rooflens.analysis.comparison import setup
 from rooflens.model.results import Result
 from rooflens.store import snapshots
-from rooflens.store.database import Connection
+from rooflens.store.database import Transaction
 from rooflens.store.snapshots import Snapshot
 from rooflens.worker.protocol import Scalar
 
@@ -67,7 +67,7 @@ class Run:
         return self.record.result
 
 
-def add(database: Connection, runs: Sequence[Run]) -> None:
+def add(database: Transaction, runs: Sequence[Run]) -> None:
     """One kernel's runs on one target, which become its latest there. Gives each result its number."""
     earlier = "is_latest = 1 AND path = ? AND kernel = ? AND target = ?"
     database.execute(f"UPDATE runs SET is_latest = 0 WHERE {earlier}", runs[0].point.kernel_on_target)
@@ -80,43 +80,43 @@ def add(database: Connection, runs: Sequence[Run]) -> None:
         amend(database, run)
 
 
-def amend(database: Connection, run: Run) -> None:
+def amend(database: Transaction, run: Run) -> None:
     record = zlib.compress(json.dumps(asdict(run.record)).encode(), 1)
     database.execute("UPDATE runs SET record = ? WHERE id = ?", (record, run.result.run))
 
 
-def latest(database: Connection, path: str) -> list[Run]:
+def latest(database: Transaction, path: str) -> list[Run]:
     return _load(database, "is_latest = 1 AND path = ? ORDER BY id", path)
 
 
-def by_number(database: Connection, number: int) -> Run | None:
+def by_number(database: Transaction, number: int) -> Run | None:
     return next(iter(_load(database, "id = ?", number)), None)
 
 
-def compared_source(database: Connection, number: int) -> Snapshot | None:
+def compared_source(database: Transaction, number: int) -> Snapshot | None:
     row = database.execute("SELECT path, compared_version FROM runs WHERE id = ?", (number,)).fetchone()
     return snapshots.load(database, *row) if row and row[1] else None
 
 
-def recent(database: Connection, point: Point, most: int) -> list[Result]:
+def recent(database: Transaction, point: Point, most: int) -> list[Result]:
     query = f"SELECT id, path, record FROM runs WHERE {IS_POINT} ORDER BY id DESC LIMIT ?"
     records = [_read_record(database, *row) for row in database.execute(query, (*point, most)).fetchall()]
     return [record.result for record in records if record]
 
 
-def medians(database: Connection, point: Point, in_setup: str, most: int) -> list[float]:
+def medians(database: Transaction, point: Point, in_setup: str, most: int) -> list[float]:
     """Oldest first."""
     query = f"SELECT median_us FROM runs WHERE {IS_POINT} AND setup = ? ORDER BY id DESC LIMIT ?"
     rows = database.execute(query, (*point, in_setup, most))
     return [median for (median,) in rows if isinstance(median, float)][::-1]
 
 
-def paths_under(database: Connection, folder: str) -> list[str]:
+def paths_under(database: Transaction, folder: str) -> list[str]:
     paths = database.execute("SELECT DISTINCT path FROM runs WHERE is_latest = 1 ORDER BY path")
     return [path for (path,) in paths if path.startswith(folder.rstrip("/") + "/")]
 
 
-def prune(database: Connection, points: Sequence[Point], now: datetime) -> None:
+def prune(database: Transaction, points: Sequence[Point], now: datetime) -> None:
     select = f"SELECT id, version, compared_version FROM runs WHERE {_DISPOSABLE} AND"
     oldest = (now - timedelta(days=KEPT_DAYS)).isoformat(timespec="seconds")
     surplus = database.execute(f"{select} measured_at < ?", (oldest,)).fetchall()
@@ -128,7 +128,7 @@ def prune(database: Connection, points: Sequence[Point], now: datetime) -> None:
         snapshots.drop_if_unused(database, version)
 
 
-def _load(database: Connection, where: str, value: object) -> list[Run]:
+def _load(database: Transaction, where: str, value: object) -> list[Run]:
     query = f"SELECT id, path, version, record, kernel, point, target FROM runs WHERE {where}"
     rows = database.execute(query, (value,)).fetchall()
     sources = {key: snapshots.load(database, *key) for key in {row[1:3] for row in rows}}
@@ -141,7 +141,7 @@ def _load(database: Connection, where: str, value: object) -> list[Run]:
     return found
 
 
-def _read_record(database: Connection, number: int, path: str, compressed: bytes) -> RunRecord | None:
+def _read_record(database: Transaction, number: int, path: str, compressed: bytes) -> RunRecord | None:
     try:
         return _adapter().validate_python(json.loads(zlib.decompress(compressed)))
     except (zlib.error, TypeError, ValueError, RecursionError):
@@ -149,7 +149,7 @@ def _read_record(database: Connection, number: int, path: str, compressed: bytes
         return None
 
 
-def _note_skipped(database: Connection, number: int, path: str) -> None:
+def _note_skipped(database: Transaction, number: int, path: str) -> None:
     database.notices.append(
         f"Run {number} of {path} cannot be read, and is skipped. The rest of the history is unaffected."
     )

@@ -83,7 +83,7 @@ def describe_failure(error: BaseException, scratch: str, root: str) -> Failed:
         message += f". {_SIGNATURE_ADVICE}"
     report = traceback.TracebackException.from_exception(error)
     theirs = [frame for frame in report.stack if not frame.filename.startswith(_WORKER_FOLDER)]
-    report.stack[:] = theirs or report.stack
+    report.stack[:] = theirs if theirs or isinstance(error, SyntaxError) else report.stack
     message, text = (part.replace(mirror_prefix(scratch), "") for part in (message, "".join(report.format())))
     return Failed(message, frames, printable(text[-20_000:]), out_of_memory=bool(re.search(_OUT_OF_MEMORY, message)))
 

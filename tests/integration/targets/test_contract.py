@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from rigs.kernelbench import PROBLEM, RIGHT, solution
 from rigs.kernels import HEADER_LINES, kernel
 from rigs.lsp import PATIENCE, Client, wait_for
 from rigs.paths import EXAMPLES
@@ -165,3 +166,13 @@ def test_in_a_monorepo_settings_are_relative_to_their_pyproject(connect, cli, tm
     assert result["inputs"] == ["x: float32[8]"], result["message"]
     compiled = client.answer("compile", uri=(package / "cuda/fill.cu").as_uri())
     assert compiled["failures"] == [] and compiled == cli("compile", package / "cuda/fill.cu", "--json").json
+
+
+def test_a_kernelbench_solution_with_its_problem_outside_the_project(client, project, tmp_path):
+    write(tmp_path, {"problems/1_mlp.py": PROBLEM})
+    path = opened(client, project / "solution.py", solution())
+    fields = {"uri": path.as_uri(), "problem": str(tmp_path / "problems/1_mlp.py"), "sweep": {"rows": 3}}
+    (result,) = client.answer("bench", **fields)["results"]
+    assert (result["correct"], result["inputs"], result["problem"]) == (True, ["x: float32[3, 16]"], fields["problem"])
+    client.edit(path, solution("x = x + 0\n" + RIGHT))
+    assert client.answer("bench", **fields)["results"][0]["comparison"]["method"] == "paired"

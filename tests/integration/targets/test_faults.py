@@ -216,14 +216,14 @@ class TestHostKeys:
         assert fingerprint(sshd) in shown.decode()
 
     @pytest.mark.parametrize("kind", ["ed25519", "rsa"])
-    def test_a_changed_key_is_refused_whatever_the_user_says(self, sshd, box, tmp_path, kind):
+    async def test_a_changed_key_is_refused_whatever_the_user_says(self, sshd, box, tmp_path, kind):
         subprocess.run(["ssh-keygen", "-q", "-t", kind, "-b", "2048", "-N", "", "-f", tmp_path / "old"], check=True)
         (known := tmp_path / "known").write_text(f"junk\n[127.0.0.1]:{sshd.port} {(tmp_path / 'old.pub').read_text()}")
         with pytest.raises(CannotRun, match=f"has changed, so the connection is refused.*ssh-keygen -R .* -f {known}"):
             await reaches(box(known_hosts=str(known)), agree)
 
     @pytest.mark.parametrize("nowhere", ["none", os.devnull])
-    def test_no_config_turns_checking_off(self, sshd, remote_python, tmp_path, monkeypatch, nowhere):
+    async def test_no_config_turns_checking_off(self, sshd, remote_python, tmp_path, monkeypatch, nowhere):
         monkeypatch.setenv("HOME", str(tmp_path))
         write(
             tmp_path, {".ssh/config": f"StrictHostKeyChecking no\nUserKnownHostsFile {nowhere}\n{sshd.stanza('pod')}"}
@@ -231,7 +231,7 @@ class TestHostKeys:
         with pytest.raises(CannotRun, match="is not known"):
             await reaches(Target("pod", remote_python, "pod"))
 
-    def test_a_jump_host_is_checked_too_and_hashed_entries_count(self, sshd, remote_python, tmp_path):
+    async def test_a_jump_host_is_checked_too_and_hashed_entries_count(self, sshd, remote_python, tmp_path):
         with contextlib.closing(Sshd(tmp_path / "gate")) as gate:
             (config := tmp_path / "config").write_text(gate.stanza("gate") + sshd.stanza("inner", "ProxyJump gate"))
             target = Target("far", remote_python, "inner", ssh_config=str(config))

@@ -115,8 +115,13 @@ def test_an_editable_install_leads_into_the_project_and_a_vendored_copy_does_not
 def test_a_file_that_the_code_may_miss_gets_a_note(tmp_path, text, name, include):
     write(tmp_path, {"k.py": text, name: ""})
     job = bench_job(tmp_path / "k.py")
+    include = tuple(map(IncludePattern, include))
     (note,) = pack(job, SyncOptions(include), "box").notes
-    assert name in note and "not sent" in note and pack(job, SyncOptions((*include, name)), "box").notes == []
+    assert (
+        name in note
+        and "not sent" in note
+        and pack(job, SyncOptions((*include, IncludePattern(name))), "box").notes == []
+    )
 
 
 @pytest.mark.parametrize(

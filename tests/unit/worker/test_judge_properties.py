@@ -92,7 +92,7 @@ def judge(program, mutate):
         return mutate(x.to(dtype))
 
     def make_inputs(seed):
-        return Inputs(make_arguments(factory, {}, base_seed + seed, fused))
+        return Inputs(make_arguments(factory, base_seed + seed, fused))
 
     trials, inputs = Judge(fused, reference, open_device(torch.device("cpu"))), make_inputs(0)
     return trials.decide(inputs, trials.call_kernel(inputs), trials.call_reference(inputs), make_inputs)

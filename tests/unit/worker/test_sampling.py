@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rooflens.analysis.summary import spread_pct
+from rooflens.worker.common.ratios import estimate
 from rooflens.worker.devices.base import Sample
-from rooflens.worker.timing.rules import is_level, is_tight, median_interval
+from rooflens.worker.timing.rules import is_level, is_tight
 from rooflens.worker.timing.sampler import SAMPLING_BUDGET_SECONDS, Sampler, TimedFunction
 
 series = st.lists(st.floats(0.1, 1e6), min_size=3, max_size=200)
@@ -82,14 +83,14 @@ def test_warmup_and_iters_are_exact(warmup, iters, cost):
 @pytest.mark.parametrize("size", [6, 10, 30, 200])
 def test_the_interval_covers_the_true_median(size):
     draw = random.Random(size)
-    intervals = [median_interval([draw.lognormvariate(0, 1) for _ in range(size)]) for _ in range(1500)]
+    intervals = [estimate([draw.lognormvariate(0, 1) for _ in range(size)], 0.05)[1:] for _ in range(1500)]
     assert 0.94 <= statistics.fmean(low <= 1 <= high for low, high in intervals) <= 0.995
 
 
 @given(series, st.sampled_from([0.25, 8, 1024]))
 def test_the_rules_do_not_depend_on_the_unit(samples, factor):
     scaled = [sample * factor for sample in samples]
-    low, high = median_interval(samples)
+    _, low, high = estimate(samples, 0.05)
     assert low <= statistics.median(samples) <= high
     assert (is_tight(samples), is_level(samples)) == (is_tight(scaled), is_level(scaled))
     assert spread_pct(samples) == pytest.approx(spread_pct(scaled))

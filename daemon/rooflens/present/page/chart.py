@@ -1,4 +1,7 @@
-"""An SVG chart: its axes, its marks, and labels that never overlap."""
+"""An SVG chart: its axes, its marks, and labels that never overlap.
+
+It is drawn here, with no chart library, so that the page is one small file that works offline and in a webview.
+"""
 
 from __future__ import annotations
 

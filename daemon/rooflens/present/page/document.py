@@ -13,7 +13,7 @@ from rooflens.present.page import captures, kernels
 from rooflens.present.page.markup import Child, Markup, join, notes, tag
 from rooflens.present.page.roofline import rooflines
 from rooflens.present.page.states import badge, state
-from rooflens.present.page.subjects import Subject, subjects
+from rooflens.present.page.subjects import PageSubject, subjects
 from rooflens.service.report.contents import PageContents
 
 MOST_UNMEASURED = 100
@@ -61,7 +61,7 @@ def _body(contents: PageContents) -> Child:
     )
 
 
-def _header(contents: PageContents, shown: list[Subject]) -> Markup:
+def _header(contents: PageContents, shown: list[PageSubject]) -> Markup:
     states = Counter(state(each.measured) for each in shown)
     tally = [badge(f"{states[name]} {name}", kind) for name, kind in _TALLIED.items() if states[name]]
     widen = tag("button", "Show all kernels", id="show-all", hidden=True) if contents.is_part else None

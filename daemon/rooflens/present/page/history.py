@@ -11,12 +11,12 @@ from rooflens.present.headline import flags, headline
 from rooflens.present.page import scales
 from rooflens.present.page.chart import Chart, key, line, mark
 from rooflens.present.page.markup import Child, notes, tag
-from rooflens.present.page.subjects import Subject
+from rooflens.present.page.subjects import PageSubject
 
 _LEAST_SPAN = 0.25
 
 
-def history_chart(subject: Subject, latest: Result, past: Sequence[Result]) -> Child:
+def history_chart(subject: PageSubject, latest: Result, past: Sequence[Result]) -> Child:
     """Only runs that can be compared are joined: the same hardware, cache mode and inputs as the last timed one."""
     wanted = next(filter(None, map(setup, reversed(past))), None)
     shown = [run for run in past if run.status != "ok" or (wanted and setup(run) == wanted)]

@@ -14,7 +14,7 @@ from rooflens.present.page.markup import Child, Markup, notes, tag
 from rooflens.present.page.roofs import roofs_of
 from rooflens.present.page.samples import distribution
 from rooflens.present.page.states import badges, state
-from rooflens.present.page.subjects import Subject, identifier
+from rooflens.present.page.subjects import PageSubject, identifier
 from rooflens.present.page.sweep import sweep_charts
 from rooflens.present.page.tables import Cell
 
@@ -22,14 +22,14 @@ MOST_OPEN = 3  # with more kernels, only those that need attention begin open
 _HEADINGS = ("Kernel", "Target", "Verdict", "Median", "Of roofline", "vs reference", "vs baseline", "GB/s", "TFLOP/s")
 
 
-def results_table(subjects: Sequence[Subject]) -> Child:
+def results_table(subjects: Sequence[PageSubject]) -> Child:
     is_remote = any(text.on(subject.measured.target) for subject in subjects)
     pairs = [(subject, result) for subject in subjects for result in subject.measured.results]
     rows = [_row(subject, result, is_remote) for subject, result in pairs]
     return tables.table("results", _HEADINGS, rows, [subject.key for subject, _ in pairs])
 
 
-def _row(subject: Subject, result: Result, with_target: bool) -> list[Cell]:
+def _row(subject: PageSubject, result: Result, with_target: bool) -> list[Cell]:
     name = subject.name if subject.name.startswith(result.name) else result.name
     point = tag("span", " ", text.parameters(result), class_="dim") if result.params else None
     link = tag("a", _swatch(subject), name, point, href=f"#{subject.key}")
@@ -47,7 +47,7 @@ def _row(subject: Subject, result: Result, with_target: bool) -> list[Cell]:
     ]
 
 
-def section(subject: Subject, of: int) -> Markup:
+def section(subject: PageSubject, of: int) -> Markup:
     measured = subject.measured
     results, stale = measured.results, measured.stale
     name = tag("strong", subject.name, text.on(measured.target))
@@ -71,7 +71,7 @@ def section(subject: Subject, of: int) -> Markup:
     )
 
 
-def _point(subject: Subject, result: Result, past: Sequence[Result]) -> Child:
+def _point(subject: PageSubject, result: Result, past: Sequence[Result]) -> Child:
     body = (
         notes([result.message], "note" if result.status == "ok" else "note bad"),
         notes([comparison.sentence(result)] if result.comparison else [], "note bad" if result.is_slower else "note"),
@@ -108,5 +108,5 @@ def _facts(result: Result) -> dict[str, str | None]:
     }
 
 
-def _swatch(subject: Subject) -> Markup:
+def _swatch(subject: PageSubject) -> Markup:
     return tag("span", class_=f"swatch {subject.colour}")

@@ -12,7 +12,7 @@ from rooflens.present.headline import flags, headline, verdict
 from rooflens.present.page import roofs, scales
 from rooflens.present.page.chart import Chart, Shape, Spot, key, line, mark
 from rooflens.present.page.markup import Child, Markup, notes, tag
-from rooflens.present.page.subjects import Subject, baseline_us, beside_text
+from rooflens.present.page.subjects import PageSubject, baseline_us, beside_text
 
 MOST_LABELS = 16
 MOST_NAMED_ABSENT = 8
@@ -22,7 +22,7 @@ _SIZES = {"wide": (720, 390), "narrow": (450, 340)}
 
 @dataclass
 class _Dot:
-    subject: Subject
+    subject: PageSubject
     result: Result
     intensity: float
     tflops: float
@@ -48,7 +48,7 @@ class _Dot:
         return chart.at(self.intensity, min(rates)), chart.at(self.intensity, max(rates))
 
 
-def rooflines(subjects: Sequence[Subject]) -> Child:
+def rooflines(subjects: Sequence[PageSubject]) -> Child:
     by_device: dict[tuple[str, str], list[_Dot]] = {}
     absent = []
     for subject in subjects:

@@ -15,7 +15,7 @@ from rooflens.service.report.contents import KernelEntry, PageContents, TargetRe
 
 
 @dataclass
-class Subject:
+class PageSubject:
     listed: KernelEntry
     measured: TargetResults
     name: str
@@ -37,7 +37,7 @@ def identifier(*parts: object) -> str:
     return "i" + hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:10]
 
 
-def subjects(contents: PageContents) -> list[Subject]:
+def subjects(contents: PageContents) -> list[PageSubject]:
     found = []
     for index, listed in enumerate(each for each in contents.kernels if each.measured):
         place = f"{contents.short_path(listed.path)}:{listed.line}"
@@ -45,7 +45,7 @@ def subjects(contents: PageContents) -> list[Subject]:
             names = {result.name for result in measured.results}
             name = text.one_line(names.pop() if len(names) == 1 else listed.kernel, 200)
             key = identifier(listed.path, listed.kernel, measured.target)
-            found.append(Subject(listed, measured, name, place, colour(index), key))
+            found.append(PageSubject(listed, measured, name, place, colour(index), key))
     uses = Counter((each.name, each.measured.target) for each in found)
     for each in found:
         if uses[each.name, each.measured.target] > 1:

@@ -10,13 +10,13 @@ from rooflens.present.headline import headline
 from rooflens.present.page import scales
 from rooflens.present.page.chart import Chart, colour, key, line, mark
 from rooflens.present.page.markup import Child, Markup, notes
-from rooflens.present.page.subjects import Subject, baseline_us, beside_text
+from rooflens.present.page.subjects import PageSubject, baseline_us, beside_text
 
 _Value = Callable[[Result], float | None]
 _Curves = dict[str, list[tuple[float, Result]]]
 
 
-def sweep_charts(subject: Subject) -> Child:
+def sweep_charts(subject: PageSubject) -> Child:
     results = subject.measured.results
     timed = [result for result in results if result.status == "ok" and result.median_us]
     values = {name: list(dict.fromkeys(r.params.get(name) for r in results)) for name in results[0].params}
@@ -71,7 +71,7 @@ def _size(value: float) -> str:
     return scales.plain(value)
 
 
-def _figure(subject: Subject, caption: str, chart: Chart, curves: _Curves, sides: dict[str, _Value]) -> Markup:
+def _figure(subject: PageSubject, caption: str, chart: Chart, curves: _Curves, sides: dict[str, _Value]) -> Markup:
     marks: list[Child] = []
     legend, drawn = [], set()
     for index, (name, points) in enumerate(curves.items()):

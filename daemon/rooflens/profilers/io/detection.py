@@ -51,24 +51,14 @@ def kind_of(path: Path) -> Kind:
     if _JSON.match(text) and not _TOOL_OUTPUT.search(text):
         return "rocprof-json" if re.match(r'\s*\{\s*"rocprofiler-sdk-tool"', text) else "json"
     is_binary = bool(_BINARY.search(text, 0, 1024))
-    if path.suffix in (".pftrace", ".perfetto-trace") or (is_binary and _has_packets(head)):
+    if path.suffix in (".pftrace", ".perfetto-trace"):
         raise OtherKind(f"{path} is a Perfetto trace. Open it in Perfetto UI (ui.perfetto.dev). {_FOR_KERNELS}")
     if path.suffix == ".otf2" or (is_binary and b"OTF2" in head[:16]):
         raise OtherKind(f"{path} is an OTF2 trace. Open it in Vampir. {_FOR_KERNELS}")
     if head.startswith(_ARCHIVES):
         raise OtherKind(f"{path} is an archive or a workbook. Unpack it, or save the sheet as CSV.")
     if is_binary and not _TOOL_OUTPUT.search(text):
-        raise OtherKind(f"{path} is a binary file in an unknown format. {READABLE}")
+        raise OtherKind(
+            f"{path} is a binary file in an unknown format. {READABLE} A Perfetto trace opens in Perfetto UI."
+        )
     return "text"
-
-
-def _has_packets(head: bytes) -> bool:
-    """A Perfetto trace is protobuf's field 1, over and over: a byte 10, a length, and that many bytes."""
-    at = 0
-    for _ in range(3):
-        if at >= len(head):
-            break
-        if not (packet := re.compile(rb"\n([\x80-\xff]{0,4}[\x00-\x7f])").match(head, at)):
-            return False
-        at = packet.end() + sum((byte & 127) << 7 * place for place, byte in enumerate(packet[1]))
-    return True

@@ -1,4 +1,8 @@
-"""Walks a JSON document of any size while holding only a small part of it."""
+"""Walks a JSON document of any size while holding only a small part of it.
+
+A trace can be gigabytes, which `json.load` would hold several times over, and the streaming libraries are compiled,
+which the extension would have to bundle for each platform.
+"""
 
 from __future__ import annotations
 

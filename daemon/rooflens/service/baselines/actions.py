@@ -18,7 +18,7 @@ from rooflens.service.requests import BaselineRequest, Subject
 from rooflens.service.scope import Scope
 from rooflens.service.selection import open_file
 from rooflens.store import baselines, runs
-from rooflens.store.database import Connection
+from rooflens.store.database import Transaction
 from rooflens.store.runs import Run
 
 Chosen = Sequence[tuple[Path, str | None]]  # files or folders, each with a kernel's name or None
@@ -48,7 +48,7 @@ def _name(subject: Subject, context: Context) -> str | None:
 
 
 def _act(
-    action: BaselineAction, chosen: Chosen, number: int | None, targets: Collection[str], db: Connection
+    action: BaselineAction, chosen: Chosen, number: int | None, targets: Collection[str], db: Transaction
 ) -> BaselineResponse:
     """`number` is a run to pin. With no `targets`, all of them are meant."""
     outcome = BaselineResponse()
@@ -81,7 +81,7 @@ def _act(
     return outcome
 
 
-def _files(db: Connection, given: Path) -> list[Path]:
+def _files(db: Transaction, given: Path) -> list[Path]:
     if not given.is_dir():
         return [given]
     return sorted({*map(Path, runs.paths_under(db, str(given))), *shared_files.sources_under(given)})
@@ -92,7 +92,7 @@ def _is_named(kernel: str, name: str | None, shown_as: str | None = None) -> boo
 
 
 def _choose(
-    db: Connection,
+    db: Transaction,
     team: shared_files.SharedBaselines,
     action: BaselineAction,
     latest: list[Run],
@@ -123,14 +123,14 @@ def _choose(
     return count
 
 
-def _restate(db: Connection, run: Run, baseline: Baseline | None) -> None:
+def _restate(db: Transaction, run: Run, baseline: Baseline | None) -> None:
     """The lens shows the latest run, whose comparison was with a baseline that no longer stands."""
     run.result.comparison, run.result.baseline = None, baseline
     runs.amend(db, run)
 
 
 def _share(
-    db: Connection, path: Path, kernels: _Kernels, team: shared_files.SharedBaselines, said: list[str]
+    db: Transaction, path: Path, kernels: _Kernels, team: shared_files.SharedBaselines, said: list[str]
 ) -> list[str]:
     written, repository = [], Repository.holding(path)
     for point, in_setup, choice in baselines.of_file(db, str(path)):
@@ -151,7 +151,7 @@ def _share(
 
 
 def _standings(
-    db: Connection,
+    db: Transaction,
     path: Path,
     kernels: _Kernels,
     team: shared_files.SharedBaselines,

@@ -15,7 +15,7 @@ from rooflens.service.scope import Scope
 from rooflens.service.selection import open_file
 from rooflens.service.source_files import current_text
 from rooflens.store import baselines, runs
-from rooflens.store.database import Connection
+from rooflens.store.database import Transaction
 from rooflens.store.snapshots import Snapshot
 
 
@@ -34,7 +34,7 @@ async def diff(request: DiffRequest, scope: Scope) -> DiffResponse:
     return response
 
 
-def _sources(path: str, kernel: str, db: Connection) -> tuple[Snapshot, Snapshot]:
+def _sources(path: str, kernel: str, db: Transaction) -> tuple[Snapshot, Snapshot]:
     latest = newest([run for run in runs.latest(db, path) if run.point.kernel == kernel])
     for run in sorted(latest, key=lambda run: (not run.result.is_slower, -(run.result.run or 0))):
         if run.result.comparison and run.result.run and (old := runs.compared_source(db, run.result.run)):

@@ -10,7 +10,7 @@ from rooflens.analysis.comparison import figures, setup
 from rooflens.service.baselines.shared_files import SharedBaseline, SharedBaselines
 from rooflens.store import baselines, runs
 from rooflens.store.baselines import Choice
-from rooflens.store.database import Connection
+from rooflens.store.database import Transaction
 from rooflens.store.runs import Point, Run
 
 TREND_RUNS = 12
@@ -26,7 +26,7 @@ class CurrentBaseline:
     other_setup: str | None = None  # of a baseline that does not apply
 
 
-def current_baseline(database: Connection, team: SharedBaselines, point: Point, in_setup: str) -> CurrentBaseline:
+def current_baseline(database: Transaction, team: SharedBaselines, point: Point, in_setup: str) -> CurrentBaseline:
     choices, theirs = baselines.of_point(database, point), team.of_point(point)
     choice, shared = choices.get(in_setup), theirs.get(in_setup)
     if choice and (choice.kind == "pinned" or shared is None or shared.version == choice.shared_version):
@@ -34,7 +34,7 @@ def current_baseline(database: Connection, team: SharedBaselines, point: Point, 
     return CurrentBaseline(None, choice, shared, next(reversed([*theirs, *choices]), None))
 
 
-def record(database: Connection, team: SharedBaselines, batch: Sequence[Run], comparable: Sequence[Run]) -> None:
+def record(database: Transaction, team: SharedBaselines, batch: Sequence[Run], comparable: Sequence[Run]) -> None:
     """`batch` is all of one kernel's points, and `comparable` those that may become baselines."""
     runs.add(database, batch)
     wrong = [run for run in batch if run.result.status == "wrong"]
@@ -57,7 +57,7 @@ def record(database: Connection, team: SharedBaselines, batch: Sequence[Run], co
     runs.prune(database, [run.point for run in batch], datetime.now(timezone.utc))
 
 
-def adopt(database: Connection, team: SharedBaselines, run: Run, kind: baselines.Kind) -> None:
+def adopt(database: Transaction, team: SharedBaselines, run: Run, kind: baselines.Kind) -> None:
     in_setup = setup(run.result)
     assert in_setup and run.result.run
     shared = team.of_point(run.point).get(in_setup)

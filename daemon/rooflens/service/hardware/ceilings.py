@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from rooflens.store import ceilings
 from rooflens.store.ceilings import Probe, ProbeValue
-from rooflens.store.database import Connection, Store, StoreUnavailable
+from rooflens.store.database import Store, StoreUnavailable, Transaction
 from rooflens.worker.protocol import BandwidthPoint, Ceilings, CeilingsJob, DeviceInfo
 
 EAGER_ROUNDS = 3  # re-measure a suspect ceiling this often, then back off: a wrong count must not slow every click
@@ -84,7 +84,7 @@ class CeilingCache:
         points += [point for point in others if points and point.bytes >= points[0].bytes and point is not points[0]]
         return Ceilings(points, {row: value for row, value in values.items() if not isinstance(value, list)})
 
-    async def _transact(self, work: Callable[[Connection], _T], write: bool = False) -> _T | None:
+    async def _transact(self, work: Callable[[Transaction], _T], write: bool = False) -> _T | None:
         return await asyncio.to_thread(self._store.transact, work, write=write) if self._store else None
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ from rooflens.service.bench.freshness import KernelRuns, latest_runs, parsed
 from rooflens.service.report.contents import KernelEntry, TargetResults
 from rooflens.service.source_files import current_text
 from rooflens.store import database, runs
-from rooflens.store.database import Connection, Store
+from rooflens.store.database import Store, Transaction
 
 HISTORY_RUNS = 40
 DETAILED_POINTS = 12  # of a sweep: those that get a history and a distribution
@@ -76,7 +76,7 @@ def _aliases(kernel: Runnable, batches: list[KernelRuns]) -> set[str]:
     return {kernel.function.rpartition(".")[2], *(result.name for batch in batches for result in batch.results)}
 
 
-def _histories(batch: KernelRuns, db: Connection) -> dict[int, list[Result]]:
+def _histories(batch: KernelRuns, db: Transaction) -> dict[int, list[Result]]:
     def interest(index: int) -> tuple[bool, float]:
         result = batch.results[index]
         return result.status != "ok" or result.is_slower, result.median_us or 0

@@ -5,15 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import io
 import os
-import re
 import stat
+import tokenize
 
 NATIVE_SUFFIXES = (".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".h", ".hpp", ".metal", ".ptx")
 LARGEST_DATA_TEXT_BYTES = 1 << 20
 LARGEST_HASHED_BYTES = 16 << 20
-
-_CODING = re.compile(r"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 
 
 def normalize_source(text: str) -> str:
@@ -22,16 +21,16 @@ def normalize_source(text: str) -> str:
 
 
 def decode_source(data: bytes) -> str:
-    with contextlib.suppress(LookupError, UnicodeError):
-        return normalize_source(data.decode(_declared_encoding(data[:1000].decode("latin-1"))))
+    with contextlib.suppress(SyntaxError, LookupError, UnicodeError):
+        return normalize_source(data.decode(_declared_encoding(data[:1000])))
     return normalize_source(data.decode("utf-8", "replace"))
 
 
 def encode_source(text: str) -> bytes:
     """In the encoding that the text declares, since that is how Python will read it back."""
     text = normalize_source(text)
-    with contextlib.suppress(LookupError, UnicodeError):
-        return text.encode(_declared_encoding(text[:1000]))
+    with contextlib.suppress(SyntaxError, LookupError, UnicodeError):
+        return text.encode(_declared_encoding(text[:1000].encode(errors="replace")))
     return text.encode("utf-8", "replace")
 
 
@@ -70,6 +69,5 @@ def _stamp(path: str, size: int, modified: int) -> str:
         return hashlib.sha256(file.read()).hexdigest()
 
 
-def _declared_encoding(head: str) -> str:
-    declared = _CODING.match(head)
-    return declared[1] if declared else "utf-8"
+def _declared_encoding(head: bytes) -> str:
+    return tokenize.detect_encoding(io.BytesIO(head).readline)[0]

@@ -91,7 +91,7 @@ class Workspace:
         mirror.unlink(path, data)
         source: bytes | ast.Module = data
         if self.rewrite:
-            self.rewrite(path, source := ast.parse(data, filename))
+            self.rewrite(path, source := compile(data, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True))
         code = compile(source, filename, "exec", dont_inherit=True)
         # `inspect` must see the text that ran, even if the file is saved again during the job.
         lines = [line + "\n" for line in decode_source(data).split("\n")]

@@ -1,4 +1,7 @@
-"""What the machine reports of itself. Needs only the standard library: no torch, toolkit or vendor's command."""
+"""What the machine reports of itself. It needs no torch, toolkit or vendor's command.
+
+The drivers are called through ctypes, since a target has nothing installed, pynvml included.
+"""
 
 from __future__ import annotations
 

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import math
 import statistics
 from collections.abc import Sequence
+
+from rooflens.worker.common.ratios import estimate
 
 TIGHT = 0.02  # half the median's 95% interval, over the median
 DRIFT = 0.05  # between the medians of the two halves of a series
 CREEP = 0.01
 
 
-def median_interval(samples: Sequence[float]) -> tuple[float, float]:
-    """The order statistics that enclose the true median 95 times in 100, given six samples or more."""
-    ordered = sorted(samples)
-    outside = max(0, math.floor((len(ordered) + 1) / 2 - 0.98 * math.sqrt(len(ordered))) - 1)
-    return ordered[outside], ordered[-1 - outside]
-
-
 def is_tight(samples: Sequence[float], slack: float = 1.0) -> bool:
-    low, high = median_interval(samples)
-    return high - low <= 2 * TIGHT * slack * statistics.median(samples)
+    median, low, high = estimate(samples, 0.05)
+    # Under six samples there is no such interval, and their whole range stands for it.
+    return min(high, max(samples)) - max(low, min(samples)) <= 2 * TIGHT * slack * median
 
 
 def is_creeping(turns: Sequence[float]) -> bool:

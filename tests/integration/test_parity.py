@@ -1,0 +1,144 @@
+"""The same request gets the same document from the command line, the language server and the Python API."""
+
+import json
+
+import pytest
+
+import rooflens
+from rigs.kernelbench import PROBLEM, WRONG, solution
+from rigs.kernels import QUICK, kernel, source
+from rigs.versions import write
+
+FILES = {
+    "right.py": kernel("randn(64)", "return x + x", "return 2 * x"),
+    "wrong.py": kernel("randn(64)", "return x + 1", "return 2 * x"),
+    "raises.py": kernel("randn(64)", "return x @ x[:3]"),
+    "broken.py": kernel("randn(64)", "return x") + "x = (",
+    "swept.py": source(f"@rooflens.benchmark(args=lambda n=4: (randn(n),), {QUICK})\ndef k(x): return x + x"),
+    "undefined.py": source("if False:\n    @rooflens.benchmark(args=tuple)\n    def k(): pass"),
+    "plain.py": "print('never run')",
+    "problem.py": PROBLEM,
+    "solution.py": solution(WRONG),
+    "reduce.cu": "__global__ void reduce(float* x) { *x += 1; }",
+    "notes.json": "{}",
+}
+# What a second run of the same code measures anew, and what follows from that.
+MEASURED = {
+    "notes",
+    "advice",
+    "conditions",
+    "roof",
+    "roofs",
+    "bound",
+    "gbps",
+    "tflops",
+    "speedup_vs_ref",
+    "measured_at",
+}
+
+
+def steady(value):
+    """Of what was measured, only whether it is there."""
+    if isinstance(value, list):
+        return list(map(steady, value))
+    if not isinstance(value, dict):
+        return value
+    varies = [key for key in value if key in MEASURED or key.endswith(("_us", "_pct")) or key.startswith("pct_")]
+    return {key: "measured" if key in varies else steady(each) for key, each in value.items()}
+
+
+def flags(fields):
+    return [
+        f"--{name}={each}" for name, value in fields.items() for each in (value if type(value) is list else [value])
+    ]
+
+
+@pytest.fixture
+def fronts(cli, connect, tmp_path, monkeypatch):
+    """Each has a home of its own, so that none sees another's history."""
+    write(tmp_path, FILES)
+    monkeypatch.chdir(tmp_path)
+
+    def at_home(name):
+        monkeypatch.setenv("ROOFLENS_HOME", str(tmp_path / name))
+
+    def through_cli(*arguments):
+        at_home("cli")
+        return cli(*arguments, "--json").json
+
+    def through_api(path, **fields):
+        at_home("api")
+        return json.loads(json.dumps(rooflens.run(path, **fields).to_json()))
+
+    at_home("lsp")
+    return through_cli, connect().answer, through_api
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "outcome"),
+    [
+        ("right.py::k", {}, "ok"),
+        ("wrong.py", {"device": "cpu", "timeout": 100}, "wrong"),
+        ("raises.py", {}, "error"),
+        ("broken.py", {}, "error"),
+        ("swept.py", {"sweep": ["n=8,1K"]}, "ok"),
+        ("solution.py", {"problem": "problem.py", "sweep": ["rows=2"]}, "wrong"),
+        ("missing.py", {}, "There is no file"),
+        ("plain.py", {}, "has no kernels"),
+        ("right.py::other", {}, "has no kernel 'other'"),
+        ("undefined.py", {}, "No kernel ran"),
+        ("solution.py", {}, "no problem to check"),
+        ("right.py", {"timeout": -1}, "Correct --timeout"),
+        ("right.py", {"device": "cuda:7"}, "There is no device"),
+        ("right.py", {"target": ["nowhere"]}, "nowhere"),
+        ("right.py", {"against": "main"}, "no git repository"),
+        ("right.py", {"compare": "{}/notes.json"}, "holds no benchmark results"),
+        ("right.py", {"sweep": ["n"]}, "is not KEY=VALUE"),
+        ("right.py", {"sweep": ["n=1"]}, "had no effect"),
+    ],
+    ids=str,
+)
+def test_bench(fronts, tmp_path, path, fields, outcome):
+    cli, lsp, api = fronts
+    fields = {name: value.format(tmp_path) if type(value) is str else value for name, value in fields.items()}
+    file, _, name = path.partition("::")
+    documents = [
+        cli("bench", path, *flags(fields)),
+        lsp("bench", uri=(tmp_path / file).as_uri(), kernel=name or None, **fields),
+        api(path, **fields),
+    ]
+    assert outcome in (documents[0]["error"] or documents[0]["results"][0]["status"])
+    for document, home in zip(documents, ("cli", "lsp", "api")):
+        document["error"] = document["error"] and document["error"].replace(f"{tmp_path}/{home}/", "")
+    assert steady(documents[0]) == steady(documents[1]) == steady(documents[2])
+
+
+def test_the_commands_that_the_api_does_not_have(fronts, tmp_path):
+    cli, lsp, _ = fronts
+
+    def uri(name):
+        return {"uri": (tmp_path / name).as_uri()}
+
+    occupancy = {"arch": "sm_90", "block": 256, "regs": 72, "smem": "48K"}
+    for words, arguments, is_good in [
+        (["hardware", "list"], {"action": "list"}, True),
+        (["hardware", "occupancy", *flags(occupancy)], {"action": "occupancy", **occupancy}, True),
+        (["hardware", "occupancy", "--smem=many"], {"action": "occupancy", "smem": "many"}, False),
+        (["hardware", "attrs", "--device=cuda:7"], {"action": "attrs", "device": "cuda:7"}, False),
+        (["hardware", "bogus"], {"action": "bogus"}, False),
+        (["baseline", "show", "right.py"], uri("right.py"), True),
+        (["baseline", "pin", "right.py"], {**uri("right.py"), "action": "pin"}, False),
+        (["baseline", "bogus", "right.py"], {**uri("right.py"), "action": "bogus"}, False),
+        (["compile", "reduce.cu", "--arch=sm_90"], {**uri("reduce.cu"), "arch": "sm_90"}, True),
+        (["compile", "reduce.cu", "--arch=z80"], {**uri("reduce.cu"), "arch": "z80"}, False),
+        (["trace", "A +"], {"expression": "A +"}, False),
+        (["trace", "A + 1", "-s", "A=4", "--runs=0"], {"expression": "A + 1", "shapes": {"A": [4]}, "runs": 0}, False),
+        (["trace", "solution.py"], uri("solution.py"), False),
+        (["profile", "check"], {"action": "check"}, True),
+        (["profile", "run", "right.py", "--calls=0"], {**uri("right.py"), "calls": 0}, False),
+        (["profile", "analyze", tmp_path / "notes.json"], {"file": "notes.json"}, False),
+        (["targets", "check"], {"action": "check"}, True),
+    ]:
+        document = cli(*words)
+        assert (document["error"] is None) == is_good, document
+        assert document == lsp(words[0], **arguments, show=False)
