@@ -89,9 +89,10 @@ class Workspace:
         data, mirror = self.reads.source(path), self.mirror
         filename = mirror.prefix + path if path in mirror.replaced else path
         mirror.unlink(path, data)
-        source: bytes | ast.Module = data
+        source: Any = data
         if self.rewrite:
-            self.rewrite(path, source := compile(data, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True))
+            source = compile(data, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+            self.rewrite(path, source)
         code = compile(source, filename, "exec", dont_inherit=True)
         # `inspect` must see the text that ran, even if the file is saved again during the job.
         lines = [line + "\n" for line in decode_source(data).split("\n")]
