@@ -1,4 +1,4 @@
-"""What to try next, said only from what was measured."""
+"""Advice on what to try next, based only on what was measured."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _at_roof(bound: str | None, roof: Roof, result: Result) -> str:
 
 
 def _causes(result: Result) -> Iterator[str]:
-    """The weightiest first."""
+    """Yields the likely causes of a gap to the roof, most important first."""
     conditions, median = result.conditions, result.median_us
     assert conditions and median
     if result.launch_bound and result.host_us:

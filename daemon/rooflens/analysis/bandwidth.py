@@ -11,10 +11,10 @@ SMALLEST_RUNG_BYTES = 16 << 10
 SAXPY_SHARE = 2 / 3  # of its traffic is in place
 LARGEST_WARM_RUNG_BYTES = 1 << 30
 
-# Each probe is a roof for work that writes under this share of its bytes.
+# Each probe applies to work whose share of written bytes is below this value.
 _WRITTEN_SHARES = {"sum": 0.3, "add": 0.45, "triad": 0.45, "copy": math.inf, "scale": math.inf}
 
-# A narrow type can always be widened, which is how a device without a unit for it does best.
+# A narrow dtype can always be widened, which is fastest on a device that has no unit for it.
 _MATMUL_PROBES = {
     "float64": ["float64"],
     "float32": ["float32"],
@@ -28,19 +28,19 @@ _MATMUL_PROBES = {
 
 
 def arithmetic(work: Work) -> str | None:
-    """As the probes are named."""
+    """The work's dtype, as the matmul probes name it."""
     if work.dtype and work.dtype.startswith(("float8", "float4")):
         return work.dtype.partition("_")[0]
     return "float16_acc16" if work.dtype == "float16" and work.half_accumulation else work.dtype
 
 
 def matmul_probes(work: Work) -> list[str]:
-    """The matmul rates that this work's compute roof is the best of."""
+    """The matmul probes whose best rate is this work's compute roof."""
     return _MATMUL_PROBES.get(arithmetic(work) or "", []) if work.flops and not work.peak_tflops else []
 
 
 def probe_size_below(size: int) -> int:
-    """Probe sizes are 2 or 3 times a power of two, which is what two or three usual arrays take."""
+    """Rounds down to a probe size: 2 or 3 times a power of two, the size of two or three typical arrays."""
     size = max(size, SMALLEST_RUNG_BYTES)
     step = 1 << (size.bit_length() - 2)
     return size // step * step
@@ -52,7 +52,7 @@ def main_memory_size(device: DeviceInfo) -> int:
 
 
 def working_sets(work: Work, device: DeviceInfo, cold: bool) -> list[int]:
-    """The work's own probe size, and those above it in the cache: a small probe is slowed by its own overhead."""
+    """The probe sizes for this work: its own, then larger ones in the cache, since overhead slows a small probe."""
     if not work.bytes:
         return []
     top = main_memory_size(device)
@@ -62,12 +62,12 @@ def working_sets(work: Work, device: DeviceInfo, cold: bool) -> list[int]:
 
 
 def bandwidth(work: Work, points: Sequence[BandwidthPoint]) -> float:
-    """The best of these measurements, for this mix of traffic. Writing a line that was just read costs less."""
+    """The best measured bandwidth for this mix of traffic. An in-place write costs less than another write."""
     assert work.bytes
     best, update = max(point.stream_gbps for point in points), max(point.update_gbps for point in points)
     saxpy = max(best, *(point.ops.get("saxpy", 0.0) for point in points))
     share = 2 * work.updated_bytes / work.bytes
-    # A write costs more than a read, so a probe that writes less than the work does is no fair roof for it.
+    # A write costs more than a read, so a probe that writes less than the work would give an unfairly high roof.
     written = 0.0 if share else work.written_share or 0.0
     fair = [op for op, least in _WRITTEN_SHARES.items() if written < least]
     stream = max(point.ops.get(op, 0.0) for point in points for op in fair) or best

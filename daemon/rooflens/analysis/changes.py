@@ -25,7 +25,7 @@ def changes(old: Activity, new: Activity) -> list[str]:
 
 
 def environment_change(then: Environment, now: Environment, set_by_code: Collection[str]) -> str | None:
-    """The first thing that differs."""
+    """Describes the first difference between two environments, or returns None."""
     named = [("the device", then.device, now.device), ("the interpreter", then.prefix, now.prefix)]
     named.append(("Python", then.python, now.python))
     for before, after in ((then.packages, now.packages), (then.variables, now.variables)):

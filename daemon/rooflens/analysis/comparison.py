@@ -1,4 +1,4 @@
-"""A verdict on two versions: from rounds of turns, or from figures stored on another day."""
+"""A verdict on two versions: from interleaved rounds, or from stored times."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from rooflens.model.results import Comparison, Method, Result
 from rooflens.worker.common.ratios import Estimate, change, estimate
 from rooflens.worker.protocol import Paired
 
-RISK = 0.01  # for a whole kernel, so each point of a sweep gets its share
+RISK = 0.01  # the error rate for a whole kernel, divided among the points of a sweep
 MOST_PROCESSES = 3
-LARGEST_BIAS = 0.3  # that the placing of memory or of a process is taken to cause
+LARGEST_BIAS = 0.3  # the largest change that memory or process placement is assumed to cause
 # How far apart two runs of the same code may be.
 CPU_DRIFT = 0.3
 GPU_DRIFT = 0.1
@@ -35,14 +35,14 @@ class Figures:
 
 
 def setup(result: Result) -> str | None:
-    """Results are compared only where this is equal. None for one that cannot be compared at all."""
+    """The result's setup, which must be equal for a comparison. None if the result cannot be compared at all."""
     if result.status != "ok" or not (result.median_us and result.device and result.conditions):
         return None
     return f"{result.device.hardware}; {result.conditions.cache} cache; inputs {result.signature}"
 
 
 def difference(ours: str, theirs: str) -> str:
-    """Between two setups, as the end of a sentence about the other run."""
+    """Says how two setups differ, as the end of a sentence about the other run."""
     mine, other = ours.rsplit("; ", 2), [*theirs.rsplit("; ", 2), ""]
     if mine[0] != other[0]:
         return f"ran on other hardware ({other[0]})"
@@ -50,7 +50,10 @@ def difference(ours: str, theirs: str) -> str:
 
 
 def is_distorted(found: Comparison, new: Result, old: Result) -> bool:
-    """Taking turns cancels what slows both versions alike. A thread pool that loses a core slows only its own."""
+    """Whether interleaving slowed one version far more than the other, which invalidates the verdict.
+
+    Interleaving cancels only what slows both versions equally. A thread pool that loses a core slows just one.
+    """
     times = (found.median_us, new.median_us), (found.baseline_median_us, old.median_us)
     less, more = sorted(max(in_turns / alone, 1.0) if in_turns and alone else 1.0 for in_turns, alone in times)
     return found.verdict in ("slower", "faster") and more > LARGEST_DISTORTION * less
@@ -68,7 +71,7 @@ def figures(result: Result) -> Figures:
 
 
 def from_turns(sessions: Sequence[Paired], threshold: float, risk: float) -> Comparison:
-    """Each session is a fresh process, and the interval covers them all."""
+    """Compares interleaved rounds. Each session ran in a fresh process, and the interval covers them all."""
     each = [estimate([new / old for old, new in zip(s.old_us, s.new_us)], risk) for s in sessions]
     ratios, lows, highs = zip(*each)
     found = Estimate(statistics.median(ratios), min(lows), max(highs))
@@ -80,7 +83,7 @@ def from_turns(sessions: Sequence[Paired], threshold: float, risk: float) -> Com
 
 
 def needs_another_process(sessions: Sequence[Paired], so_far: Comparison) -> bool:
-    """A change that could be an accident of one process has to show in several."""
+    """Whether to repeat in a fresh process, because the change is small enough to be an accident of placement."""
     within_bias = (so_far.low or 0) < 1 + LARGEST_BIAS and (so_far.high or math.inf) > 1 / (1 + LARGEST_BIAS)
     changed = so_far.verdict in ("slower", "faster")
     return sessions[-1].biased and changed and within_bias and len(sessions) < MOST_PROCESSES
@@ -88,7 +91,7 @@ def needs_another_process(sessions: Sequence[Paired], so_far: Comparison) -> boo
 
 def from_stored(old: Figures, new: Figures, on_cpu: bool, threshold: float) -> Comparison:
     found = Estimate(new.median_us / old.median_us, new.low_us / old.high_us, new.high_us / old.low_us)
-    if old.ref_median_us and new.ref_median_us:  # if the reference has moved, the machine may have
+    if old.ref_median_us and new.ref_median_us:  # if the reference's time changed, the machine's speed may have
         moved = new.ref_median_us / old.ref_median_us
         found = Estimate(found.ratio, found.low / max(moved, 1), found.high / min(moved, 1))
     drift = UNSTEADY_DRIFT if not (old.steady and new.steady) else CPU_DRIFT if on_cpu else GPU_DRIFT

@@ -1,7 +1,7 @@
 """Theoretical occupancy on NVIDIA GPUs: how many warps of a launch one SM can hold, and what would raise that.
 
-The kernel is taken to have opted in to large shared memory, to leave the carve-out at its default, and to use
-neither named barriers nor clusters.
+It assumes that the kernel has opted in to large shared memory, leaves the carve-out at its default, and uses neither
+named barriers nor clusters.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ MAX_BLOCK = 1024
 MAX_REGS = 255
 WHOLE_WARPS = range(WARP, MAX_BLOCK + 1, WARP)
 
-# An SM's 65,536 registers lie in four partitions. A warp takes all of its own from one, in steps of 8 a thread.
+# An SM's 65,536 registers are in four partitions. A warp allocates from one partition, in steps of 8 per thread.
 _PARTITIONS = 4
 _REGS_PER_LANE = 65536 // _PARTITIONS // WARP
 _REGS_STEP = 8
@@ -92,7 +92,7 @@ def check_block(block: int) -> None:
 
 
 def occupancy(arch: str, block: int, regs: int, smem: int, block_sizes: Sequence[int] = WHOLE_WARPS) -> Occupancy:
-    """`smem` is the static and dynamic bytes of one block. Only sizes in `block_sizes` are suggested."""
+    """Calculates occupancy. `smem` is one block's static plus dynamic bytes. Only `block_sizes` are suggested."""
     arch = architecture(arch)
     check_block(block)
     if not 0 <= regs <= MAX_REGS:
@@ -118,7 +118,7 @@ def occupancy(arch: str, block: int, regs: int, smem: int, block_sizes: Sequence
 
 
 def _block_limits(sm: Limits, launch: _Launch) -> dict[str, int | None]:
-    """In the order in which a tie is reported: what an author can most readily change comes first."""
+    """The blocks per SM that each resource allows. The easiest to change comes first, and is reported in a tie."""
     regs = _steps(launch.regs, _REGS_STEP) * _REGS_STEP
     smem = _steps(launch.smem + sm.smem_reserved, sm.smem_step) * sm.smem_step
     return {
@@ -134,7 +134,11 @@ def _resident_blocks(sm: Limits, launch: _Launch) -> int:
 
 
 def _better_launches(sm: Limits, launch: _Launch, block_sizes: Sequence[int]) -> list[_Launch]:
-    """The best that keeps the block size, and the nearest that changes only that. Failing both, one that mixes them."""
+    """Suggests launches with higher occupancy.
+
+    One is the best that keeps the block size, and one is the nearest that changes only the block size. If neither
+    exists, it suggests a launch that changes both the block size and the resources.
+    """
     warps = _resident_blocks(sm, launch) * launch.warps
     nearest_first = sorted(block_sizes, key=lambda size: (abs(size - launch.block), size))
     resized = [found for size in nearest_first if (found := _trimmed(sm, launch._replace(block=size), warps))]
@@ -143,7 +147,7 @@ def _better_launches(sm: Limits, launch: _Launch, block_sizes: Sequence[int]) ->
 
 
 def _trimmed(sm: Limits, launch: _Launch, warps: int) -> _Launch | None:
-    """The launch with no more taken from its registers and shared memory than lets over `warps` warps fit."""
+    """The launch with registers and shared memory reduced just enough for more than `warps` warps to fit."""
     blocks = warps // launch.warps + 1
     if blocks > sm.blocks_per_sm or blocks * launch.warps > sm.warps_per_sm:
         return None

@@ -25,5 +25,5 @@ class Peaks:
     units: int | None = None
     gbps: Figure | None = None
     tflops: dict[Rate, Figure] = field(default_factory=dict)
-    absent: list[Rate] = field(default_factory=list)  # it has no such unit, as against a figure that is unknown
+    absent: list[Rate] = field(default_factory=list)  # units that the card lacks, as opposed to unknown figures
     notes: list[str] = field(default_factory=list)

@@ -9,7 +9,7 @@ from rooflens.analysis.peaks import Peaks, Rate
 from rooflens.model.results import Basis, Result, Roof
 from rooflens.worker.protocol import Ceilings, DeviceInfo, Work
 
-# The rates that could serve each kind of arithmetic. One that a card lacks passes the work to the next.
+# The rates that can serve each kind of arithmetic, in order. If a card lacks one unit, the next is used.
 _MATRIX_RATES: dict[str, tuple[Rate, ...]] = {
     "float64": ("fp64_matrix", "fp64"),
     "float32": ("fp32_matrix", "fp32"),
@@ -46,13 +46,13 @@ def datasheet_rate(peaks: Peaks, arithmetic: str | None, unit: str = "matrix") -
     for rate in (_VECTOR_RATES if unit == "vector" else _MATRIX_RATES).get(arithmetic or "", ()):
         if rate in peaks.tflops:
             return rate, peaks.tflops[rate].value
-        if rate not in peaks.absent and rate != "fp32_matrix":  # it may have a faster unit than the next
+        if rate not in peaks.absent and rate != "fp32_matrix":  # the unit may exist, and be faster than the next
             return None
     return None
 
 
 def place(timed: Timed, ceilings: Ceilings, peaks: Peaks, measured_at: str | None = None) -> Placement:
-    """`ceilings` has the work's own working set first, and then any larger ones."""
+    """Places the work under each roof. `ceilings` has the work's own working set first, then any larger ones."""
     work = timed.work
     measured = replace(_measured(timed, ceilings), measured_at=measured_at)
     datasheet = _datasheet(timed, peaks, measured) if peaks.card else Roof(basis="datasheet")
@@ -108,7 +108,7 @@ def _datasheet(timed: Timed, peaks: Peaks, measured: Roof) -> Roof:
         roof.dtype, roof.tflops, roof.tflops_source = *found, "datasheet"
         roof.unit = "vector" if roof.dtype in ("fp32", "fp64") else "matrix"
     if work.bytes and not peaks.gbps and measured.gbps:
-        return Roof(basis="datasheet")  # half a datasheet would hide a roof that is known
+        return Roof(basis="datasheet")  # an incomplete datasheet roof would hide the measured one
     return roof
 
 
@@ -118,7 +118,7 @@ def _fits_cache(timed: Timed) -> bool:
 
 
 def _in_cache(timed: Timed, peaks: Peaks, measured: Roof) -> bool:
-    """Wholly, or so largely that this working set was measured above the memory's peak."""
+    """Whether the working set fits in the cache, or fits enough to be measured above the memory's peak."""
     beyond = peaks.gbps is not None and (measured.gbps or 0) > peaks.gbps.value
     return bool(timed.work.bytes) and (_fits_cache(timed) or (not timed.cold and beyond))
 
@@ -129,7 +129,7 @@ def _matrix_is_faster(peaks: Peaks, work: Work) -> bool:
 
 
 def _score(roof: Roof, timed: Timed) -> None:
-    """Percent of roofline is the least time that the roofs allow, over the time taken."""
+    """Sets percent of roofline: the shortest time that the roof allows, divided by the measured time."""
     work = timed.work
     if roof.basis == "datasheet" and not roof.card:
         return

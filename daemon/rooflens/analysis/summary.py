@@ -114,6 +114,6 @@ def _add_timing(result: Result, timing: Timing) -> None:
 
 
 def _is_stable(series: Series) -> bool:
-    if len(series.samples_us) < 3:  # as few as were asked for, which show nothing either way
+    if len(series.samples_us) < 3:  # the user asked for too few samples to judge stability
         return True
     return series.settled and (spread_pct(series.samples_us) or 0) <= WIDE_SPREAD_PCT

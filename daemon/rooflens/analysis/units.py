@@ -6,7 +6,7 @@ import math
 
 
 def figure(value: float) -> str:
-    """Three significant digits, and no exponent."""
+    """Formats a value with three significant digits and no exponent."""
     rounded = float(f"{value:.3g}")
     if rounded == 0:
         return "0"

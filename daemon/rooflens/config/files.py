@@ -1,4 +1,4 @@
-"""Reads users' files up to a limit, and writes files whole or not at all."""
+"""Reads users' files up to a size limit, and writes files atomically."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 
 
 def read_bounded(path: Path, limit: int, remedy: str) -> bytes:
-    """Refuses a file of more than `limit` bytes without reading the rest of it."""
+    """Reads a file. One of more than `limit` bytes is refused without reading the rest."""
     try:
         if path.exists() and not (path.is_file() or path.is_fifo()):
             raise CannotRun(f"{path} is not a file. {remedy}")
@@ -33,7 +33,7 @@ def read_bounded(path: Path, limit: int, remedy: str) -> bytes:
 def read_json(path: Path, largest_mb: int, remedy: str) -> Any:
     data = read_bounded(path, largest_mb << 20, remedy)
     try:
-        return json.loads(data)  # from bytes it takes a byte order mark, and PowerShell's UTF-16
+        return json.loads(data)  # given bytes, it handles a byte order mark and PowerShell's UTF-16
     except UnicodeError as error:
         raise CannotRun(f"{path} is not UTF-8 text. {remedy}") from error
     except RecursionError as error:

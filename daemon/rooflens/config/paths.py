@@ -9,13 +9,13 @@ import platformdirs
 
 
 def settings_path(name: str) -> Path:
-    """Of a file that the user writes."""
+    """The path of a settings file that the user writes."""
     home = os.environ.get("ROOFLENS_HOME") or platformdirs.user_config_dir("rooflens", appauthor=False)
     return Path(home).expanduser() / name
 
 
 def data_path(name: str) -> Path:
-    """Of a file or folder that Rooflens writes."""
+    """The path of a file or folder that Rooflens writes."""
     home = os.environ.get("ROOFLENS_HOME") or platformdirs.user_data_dir("rooflens", appauthor=False)
     return Path(home).expanduser() / name
 

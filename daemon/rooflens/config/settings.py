@@ -25,7 +25,7 @@ _PLAIN_NVCC_FLAG = re.compile(
 
 
 class Settings(BaseModel):
-    """What a flag, an editor setting or `[tool.rooflens]` may choose. Unset means no opinion."""
+    """What a flag, an editor setting or `[tool.rooflens]` may choose. An unset field defers to the next of those."""
 
     model_config = ConfigDict(extra="ignore", defer_build=True, coerce_numbers_to_str=True)
 
@@ -63,7 +63,7 @@ def resolve_includes(nvcc_flags: list[str], folder: Path) -> list[str]:
 def read_project_settings(file: Path) -> Settings:
     remedy = "Correct it and run again."
     data = read_bounded(file, LARGEST_PROJECT_FILE_MB << 20, remedy)
-    if b"rooflens" not in data:  # a fault in a file that says nothing to us is not our concern
+    if b"rooflens" not in data:  # errors in a file that does not mention Rooflens are ignored
         return Settings()
     tool = parse_toml(file, data.decode("utf-8", "replace").encode(), remedy).get("tool")
     table = tool.get("rooflens", {}) if isinstance(tool, dict) else {}

@@ -9,7 +9,7 @@ SCALED = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)([KMG])i?", re.IGNORECASE | re.AS
 
 
 def parse_size(word: str) -> int | None:
-    """K, M and G are powers of 1024. None for anything but a whole number that is not negative."""
+    """Parses a non-negative whole number, or returns None. K, M and G are powers of 1024."""
     if scaled := SCALED.fullmatch(word):
         count = Fraction(scaled[1]) * 1024 ** ("KMG".index(scaled[2].upper()) + 1)
         return int(count) if count.denominator == 1 else None

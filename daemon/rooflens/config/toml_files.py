@@ -19,7 +19,7 @@ LARGEST_KB = 256
 
 
 def read_toml(path: Path, holds: str, layout: str, newest_format: int) -> dict[str, Any]:
-    """Without its `format`. A missing file is an empty one."""
+    """Reads the file and returns everything but its `format` key. A missing file reads as empty."""
     if not os.path.exists(path):
         return {}
     remedy = f"It should be a readable file with only the {holds} that you use. Correct it, or remove it."

@@ -9,7 +9,7 @@ from rooflens.analysis.peaks import Peaks
 
 @dataclass(frozen=True)
 class Card:
-    """The head of peaks.toml explains the fields. Device names are held as their `name_key`."""
+    """One card, with the fields explained at the top of peaks.toml. Device names are stored as their `name_key`."""
 
     name: str
     peaks: Peaks

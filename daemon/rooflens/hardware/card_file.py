@@ -33,7 +33,7 @@ class _Mistake(Exception):
 
 
 def read_entries(path: Path) -> dict[str, Entry]:
-    """By card name. A missing file has none."""
+    """Reads a file's entries, by card name. A missing file has none."""
     document = read_toml(path, "cards", _LAYOUT, FORMAT)
     for key in document:
         if key not in ("format", "cards"):

@@ -39,7 +39,7 @@ def derive(kind: DeviceKind, name: str, specs: Specs | None) -> Peaks:
 
 
 def bus_bandwidth(kind: DeviceKind, specs: Specs) -> Figure | str:
-    """The figure, or why there is none."""
+    """The memory bandwidth derived from the clock and bus width, or the reason why it cannot be derived."""
     if kind != "cuda":
         return "twice the memory clock times the bus width does not hold for every AMD GPU"
     if specs.integrated or plain_arch(specs.arch) in _INTEGRATED_ARCHS:

@@ -1,4 +1,4 @@
-"""Which card a device is. In doubt it is none: another card's peaks would be wrong numbers."""
+"""Matches a device to a card. If in doubt nothing matches, since another card's peaks would be wrong numbers."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def resolve(cards: Sequence[Card], kind: DeviceKind, name: str, specs: Specs) ->
 
 
 def cards_called(cards: Sequence[Card], key: str) -> list[Card]:
-    """Those that answer to a device name, the user's first."""
+    """The cards that match a device name, the user's first."""
     called = [card for card in cards if key in card.names or key in card.shared_names]
     return sorted(called, key=lambda card: key not in card.user_names)
 

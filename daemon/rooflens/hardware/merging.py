@@ -1,4 +1,4 @@
-"""Makes cards of a file's entries, and lays the user's over the built-in ones."""
+"""Builds cards from a file's entries, and merges the user's over the built-in ones."""
 
 from __future__ import annotations
 

@@ -12,12 +12,12 @@ _FEATURE_SET = re.compile(r"^(sm_\d+)[af]$")
 
 
 def name_key(name: str) -> str:
-    """Keys are compared whole: "L4" is part of "L40S", and "RTX 4090" of "RTX 4090 D"."""
+    """Normalises a name. Compare keys whole: "L4" is part of "L40S", and "RTX 4090" of "RTX 4090 D"."""
     return _VENDOR.sub("", _DECORATION.sub("", name.casefold()))
 
 
 def plain_arch(arch: str | None) -> str | None:
-    """Without the features in "gfx942:sramecc+:xnack-" or "sm_90a"."""
+    """The architecture without its feature suffix, as in "gfx942:sramecc+:xnack-" or "sm_90a"."""
     return _FEATURE_SET.sub(r"\1", (arch or "").partition(":")[0].strip().lower()) or None
 
 

@@ -9,7 +9,7 @@ from rooflens.worker.protocol import Specs
 
 
 def mig_slice(card: Card, profile: str, specs: Specs) -> Peaks | None:
-    """None where the slice's share of the card is not known."""
+    """The peaks of a MIG slice, or None if its share of the card is not known."""
     if not (specs.units and card.peaks.units and 0 < specs.units <= card.peaks.units):
         return None
     peaks = _scaled(card, f"MIG {profile}", specs.units, "SMs")
@@ -31,7 +31,7 @@ def mig_slice(card: Card, profile: str, specs: Specs) -> Peaks | None:
 
 
 def compute_partition(card: Card, specs: Specs) -> Peaks | None:
-    """None unless the device is an equal share of the card's dies."""
+    """The peaks of an AMD compute partition, or None unless it is an equal share of the card's dies."""
     units, whole = specs.units, card.peaks.units
     if not (units and whole and card.die_units and 0 < units < whole) or units % card.die_units or whole % units:
         return None

@@ -18,7 +18,7 @@ BUILT_IN = Path(__file__).with_name("peaks.toml")
 
 
 class CardTable:
-    """Every `Peaks` that it returns is the caller's to change."""
+    """The cards and their lookups. Each `Peaks` that it returns is a copy that the caller may change."""
 
     def __init__(self, cards: Sequence[Card], user_file: Path | None) -> None:
         self._cards = cards
@@ -28,7 +28,7 @@ class CardTable:
         return [card.copy_peaks() for card in self._cards]
 
     def resolve(self, kind: DeviceKind, name: str, specs: Specs | None) -> Peaks:
-        """A device's own card, or else what can be derived, with `card` None and a note that says why."""
+        """The peaks of a device's card. With no match, derived peaks with `card` None and a note that says why."""
         return matching.resolve(self._cards, kind, name, specs or Specs())
 
     def named(self, text: str) -> Peaks:
@@ -40,7 +40,7 @@ class CardTable:
             or [card for card in self._cards if name_key(card.name) == key]
         )
         if not meant:
-            # From the end, where the user's cards are.
+            # Search from the end, where the user's cards are.
             for card in reversed(self._cards):
                 if key and card.alias and name_key(card.alias) == key:
                     return card.copy_peaks(self._alias_note(card, card.alias))
@@ -69,7 +69,7 @@ class CardTable:
 
 
 def load(user_file: Path | None) -> CardTable:
-    """The user's file may be missing. It is read anew each time, so that edits take effect."""
+    """Loads the table. The user's file is optional, and is reread each time so that edits take effect."""
     return CardTable(with_user_cards(_built_in(), user_file) if user_file else _built_in(), user_file)
 
 

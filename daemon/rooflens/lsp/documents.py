@@ -65,11 +65,11 @@ class Document:
         return Fingerprints(self.text, self.outline.tree, tuple(self.outline.kernels))
 
     def syntax_tree(self) -> ast.Module | None:
-        """Not kept, for a file without kernels: a large one's takes tens of megabytes."""
+        """Parses the file. The tree is not cached for a file without kernels: it can take tens of megabytes."""
         return self.outline.tree or (parse(self.text) if len(self.text) <= MAX_SOURCE_CHARACTERS else None)
 
     def byte_column(self, line: int, character: int) -> int:
-        """From the editor's units to those of `ast`."""
+        """Converts a column from the editor's position encoding to the UTF-8 bytes that `ast` uses."""
         text = self.lines[line - 1] if 0 < line <= len(self.lines) else ""
         codec, width = {"utf-8": ("utf-8", 1), "utf-32": ("utf-32-le", 4)}.get(self._encoding, ("utf-16-le", 2))
         return len(text.encode(codec, "replace")[: character * width].decode(codec, "ignore").encode())
@@ -79,7 +79,7 @@ class Document:
         return next((k for k in reversed(self.outline.kernels) if k.first_line <= line <= k.last_line), None)
 
     def position(self, line: int, column: int | None = None) -> types.Position:
-        """From a line counted from 1 and a column in code points, by default the line's end."""
+        """The LSP position of a line (from 1) and a column in code points. The column defaults to the line's end."""
         before = self.lines[line - 1][:column]
         if self._encoding == types.PositionEncodingKind.Utf32:
             return types.Position(line - 1, len(before))

@@ -1,4 +1,4 @@
-"""Benchmarks the kernels that a save has changed, for those who have asked for it."""
+"""Benchmarks the kernels that a save has changed, if `benchOnSave` is set."""
 
 from __future__ import annotations
 
@@ -54,14 +54,14 @@ class OnSave:
 
     async def _consider(self, saved: Document, documents: dict[Path, Document], buffers: dict[str, str]) -> None:
         async with self._in_order:
-            if saved.path.suffix == ".py" and not (saved.outline.tree or parse(saved.text)):  # saved in mid-sentence
+            if saved.path.suffix == ".py" and not (saved.outline.tree or parse(saved.text)):  # saved mid-edit
                 return
             before = self._last_saved.get(saved.path, saved)
             self.remember(saved)
             for document in documents.values():
                 if (document is saved or self._uses(document, saved.path)) and await self._is_on(document):
                     for kernel in document.outline.kernels:
-                        can_run = not kernelbench.needs_problem(self._state, document, kernel)  # a save asks nothing
+                        can_run = not kernelbench.needs_problem(self._state, document, kernel)  # a save never prompts
                         if can_run and self._is_changed(document, kernel, before, saved):
                             self._enqueue(_Wanted(document, kernel, buffers))
 

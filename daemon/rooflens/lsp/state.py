@@ -37,14 +37,14 @@ class ShownRuns(KernelRuns):
 @dataclass
 class ShownTrace:
     answers: list[TraceResponse]  # one for each target
-    sources: dict[str, str]  # a decorated kernel's file, as it ran
+    sources: dict[str, str]  # a kernel's file, as it ran
 
 
 @dataclass
 class ShownProfile:
     analysis: ProfileResponse
     report: str  # its file's name
-    origin: tuple[Path, str] | None = None  # the decorated kernel that it is of
+    origin: tuple[Path, str] | None = None  # the kernel that was profiled
     sources: dict[str, str] = field(default_factory=dict)  # as they ran; unknown for a command or an opened report
 
     @cached_property
@@ -72,11 +72,11 @@ class SessionState:
         return {str(path): document.text for path, document in self.documents.items()}
 
     def document(self, path: Path) -> Document:
-        """As saved, if it is not open."""
+        """The open document, or the file as saved if it is not open."""
         return self.documents.get(path) or Document(path.as_uri(), path, read_source(path), "utf-16")
 
     def kernels_at(self, subject: Subject) -> list[Runnable]:
-        """Those whose lenses a command belongs to."""
+        """The kernels in an open file that a command's subject selects."""
         document = self.documents.get(subject.path)
         if document is None:
             return []
@@ -96,7 +96,7 @@ class SessionState:
         self.profiles[profiled.origin] = profiled
 
     def entry(self, document: Document, kernel: Runnable) -> ShownRuns | None:
-        """The latest, on whichever target."""
+        """The kernel's latest runs, on any target."""
         return max(self.on_all_targets(document, kernel), key=_order, default=None)
 
     def on_all_targets(self, document: Document, kernel: Runnable) -> list[ShownRuns]:
@@ -123,7 +123,7 @@ class SessionState:
             self.environments[entry.options.place] = first.result.environment
 
     def restore(self, path: Path, found: StoredFile) -> bool:
-        """Returns whether anything is new."""
+        """Loads a file's stored results into this state. Returns whether anything changed."""
         before = self._teams.get(path, SharedBaselines()), self.picked_problems.get(path)
         changed = before != (found.team, found.problem)
         self._teams[path], self.picked_problems[path] = found.team, found.problem

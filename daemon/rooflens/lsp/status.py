@@ -1,4 +1,4 @@
-"""Warms a worker before the first click, and tells the editor which device it found."""
+"""Starts a worker before the first click, and tells the editor which device it found."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Status:
         self._found.clear()
 
     def is_behind(self, document: Document) -> bool:
-        """Whether a click has started a worker that had failed to start, or had not been tried."""
+        """Whether the status is out of date: a click has since started a worker that had failed or was untried."""
         return any(
             self._queries.is_warm(place[0]) and not isinstance(self._found.get(place), DeviceInfo)
             for place in self._state.places.get(document.path, ())
@@ -55,7 +55,7 @@ class Status:
     async def _warm(self, document: Document, options: JobOptions, chosen: list[JobOptions]) -> None:
         key, target = options.place, options.target
         known, is_warm = self._found.get(key), self._queries.is_warm(target)
-        # A failure is not tried again at each keystroke, only once a click has got the worker going.
+        # After a failure, do not retry on each keystroke. Retry only once a click has started the worker.
         is_due = known is None or (is_warm if isinstance(known, str) else not is_warm)
         # Opening a file must not take an allocation, or start a login that wants a second factor.
         if key in self._starting or not is_due or (target.launcher and not is_warm):

@@ -1,4 +1,4 @@
-"""Which of the workspace's files hold kernels, and word to the editor when they or their results change."""
+"""Tracks which workspace files hold kernels, and notifies the editor when they or their results change."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class WorkspaceIndex:
         self._is_followed = False
 
     async def files(self, rescan: bool = False) -> list[Path]:
-        """Those that may hold kernels, open ones outside the folders included."""
+        """The files that may hold kernels, including open files outside the workspace folders."""
         found: set[Path] = set()
         async with self._scanning:
             for folder in self._editor.workspace_folders():
@@ -50,7 +50,7 @@ class WorkspaceIndex:
         self.announce()
 
     def follow(self) -> None:
-        """From the first question on: an editor that shows no results gets no word of them."""
+        """Starts change notifications. Called at the editor's first request, so other editors get none."""
         if not self._is_followed:
             self._is_followed = True
             self._editor.in_background(self._follow_store())
@@ -60,7 +60,7 @@ class WorkspaceIndex:
             self._server.protocol.notify(CHANGED, {})
 
     async def _follow_store(self) -> None:
-        """For runs in a terminal or another window."""
+        """Watches the store for runs made in a terminal or another window."""
         seen = await asyncio.to_thread(self._queries.revision)
         while True:
             await asyncio.sleep(POLL_SECONDS)

@@ -1,1 +1,1 @@
-"""Results as lens text, Markdown, tables and CSV. Users' text is made harmless here."""
+"""Results as lens text, Markdown, tables and CSV. Users' text is escaped here."""

@@ -24,7 +24,7 @@ def brief(comparison: Comparison) -> str:
 
 
 def versus(result: Result) -> str:
-    """Empty where there was no comparison."""
+    """The comparison in brief, or an empty string if there was none."""
     found = result.comparison
     if found is None:
         return ""

@@ -58,7 +58,7 @@ def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = Fa
 
 
 def beside_others(results: Sequence[Result], stale: bool) -> str:
-    """Short, and with the target first, so that several fit on one line."""
+    """A short headline that starts with the target, so that several targets fit on one line."""
     return text.label(f"{results[0].target}: ") + headline(results, stale=stale, brief=True).replace(
         "% roof", "% of roofline"
     )

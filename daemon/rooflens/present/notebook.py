@@ -10,7 +10,7 @@ from rooflens.present.terminal.bench import complaints, conditions, remarks
 
 
 def table(report: BenchReport) -> str:
-    """It sets no colours, so it follows the notebook's theme."""
+    """Builds the table. It sets no colours, so it follows the notebook's theme."""
     compared = any(result.comparison for result in report.results)
     headings = ["kernel", *columns.HEADINGS, *(["vs baseline"] if compared else [])]
     rows = [[columns.title(each), *columns.cells(each), columns.change(each)] for each in report.results]

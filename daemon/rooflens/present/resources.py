@@ -14,7 +14,7 @@ MOST_ROWS = 70
 
 
 def headline(variants: Sequence[Resources], *, stale: bool = False) -> str:
-    """`variants` are one function's, for each set of constants or template arguments."""
+    """The lens text for one function. `variants` has an entry for each set of constants or template arguments."""
     first, spilling = variants[0], [each for each in variants if each.spill_bytes]
     parts = [_span([each.registers for each in variants], str, " registers")]
     if spilling:
@@ -56,7 +56,7 @@ def hover(variants: Sequence[Resources], origin: str, stale: bool) -> str:
     first, shown = variants[0], variants[:MOST_ROWS]
     blocks = [f"**{markdown(first.name.partition('<')[0])}** · {markdown(f'{first.arch}, {origin}')}"]
     blocks += ["**Stale:** the code has changed since."] * stale
-    # A hover is narrow, so what all of them have in common stands once, above the table.
+    # A hover is narrow, so values that all variants share appear once, above the table.
     settings = [(each.config or "".join(each.name.partition("<")[1:])).split(", ") for each in shown]
     common = [part for part in settings[0] if all(part in each for each in settings)] if first.config else []
     titles = [", ".join(part for part in each if part not in common) for each in settings]

@@ -45,7 +45,7 @@ def roof_name(roof: Roof) -> str:
 
 
 def standing(roofs: Sequence[Roof], between: str = ", which the lens uses, and ") -> str:
-    """The first is the one that headlines use."""
+    """The percent of each roof, as text. The first roof is the one that headlines use."""
     shares = [
         f"{percent(roof.pct)} of the {f'{roof.card} datasheet' if roof.basis == 'datasheet' else 'measured'} roof"
         for roof in roofs
@@ -55,13 +55,13 @@ def standing(roofs: Sequence[Roof], between: str = ", which the lens uses, and "
 
 
 def one_line(text: str, limit: int = 4000) -> str:
-    """With no control characters, which would reach a terminal as commands."""
+    """Reduces text to one line with no control characters, which a terminal would treat as commands."""
     line = _CONTROL.sub(" ", text)
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def label(text: str, limit: int = 4000) -> str:
-    """For lenses and messages, where VS Code would make an icon of $(name) and a link of [a](b)."""
+    """Escapes text for lenses and messages, where VS Code would make an icon of $(name) and a link of [a](b)."""
     return one_line(text, limit).replace("$(", "$\u200b(").replace("](", "]\u200b(")
 
 
@@ -70,7 +70,7 @@ def markdown(text: str) -> str:
 
 
 def table(rows: list[list[str]]) -> str:
-    """The first row is the headings. Padded, so that it reads as plain text too."""
+    """A Markdown table whose first row is the headings. It is padded, so that it reads as plain text too."""
     cells = [list(map(markdown, row)) for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells)]
     cells.insert(1, [":".ljust(width, "-") for width in widths])
@@ -78,12 +78,12 @@ def table(rows: list[list[str]]) -> str:
 
 
 def aligned(rows: list[list[str]]) -> str:
-    """For hovers, where VS Code draws a table's columns with no gap between them."""
+    """An aligned table for hovers, where VS Code draws a Markdown table's columns with no gap between them."""
     return fenced(columns(rows, left=len(rows[0])))
 
 
 def columns(rows: list[list[str]], left: int = 1) -> str:
-    """Plain text. The first `left` columns are aligned left, and any that has only its heading is dropped."""
+    """A plain-text table. The first `left` columns are left-aligned, and columns with only a heading are dropped."""
     cells = [list(map(one_line, column)) for column in zip(*rows)]
     widths = [max(map(len, column)) for column in cells]
     padded = [

@@ -15,7 +15,7 @@ _COMPARED = ("registers", "vgprs", "accum_vgprs", "sgprs", "shared_bytes", "scra
 
 
 def compare(new: Profile, old: Profile) -> list[Change]:
-    """Kernels on both sides come first and unchanged ones last, each ordered by how far they move the total."""
+    """Lists the changes. Kernels on both sides come first and unchanged ones last, each by effect on the total."""
     same_tool, before = _tool(new) == _tool(old), {kernel.name: kernel for kernel in old.kernels}
     pairs = pair_names([kernel.name for kernel in new.kernels], list(before), same_tool)
     changes = [_paired(k, before.pop(pairs[k.name]), _times_compare(new, old)) for k in new.kernels if k.name in pairs]
@@ -35,7 +35,7 @@ def compare(new: Profile, old: Profile) -> list[Change]:
 
 
 def cautions(new: Profile, old: Profile, changes: list[Change]) -> list[str]:
-    """What a reader must know before believing the changes."""
+    """Notes on why the comparison may be unreliable."""
     if new.kernel_launches is None or old.kernel_launches is None:
         return ["One of the two files is of a format that holds no kernels, so there is nothing to compare."]
     notes = []

@@ -1,4 +1,4 @@
-"""How a vendor's tool turns its binary report into files that can be read, and the reading of those."""
+"""The commands that export a vendor's binary report to readable files, and the readers of those files."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class ExportStep:
 
 
 def steps(tool: Tool, report: str) -> list[ExportStep]:
-    """To be run in an empty folder. What nsys leaves holds the profiled environment, so delete it once it is read."""
+    """The export commands, to be run in an empty folder. Delete nsys's output once read: it holds the environment."""
     if tool == "nsys":  # --tables could leave the environment out, but older versions refuse it
         return [ExportStep(["export", "--type", "sqlite", "--quiet", "true", "--output", _DATABASE, report])]
     page = ["--import", report, "--csv", "--print-units", "base", "--page"]

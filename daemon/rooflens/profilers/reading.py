@@ -1,4 +1,4 @@
-"""Reads a profiler's report, knowing its format by its content. Each reader is imported when it is needed."""
+"""Reads a profiler's report, detecting the format from its content. Each reader is imported when it is needed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rooflens.profilers.io.detection import kind_of
 
 
 def tool_for(path: Path) -> Literal["nsys", "ncu"] | None:
-    """The vendor's tool that must export the file. What is wrong with any other file is for `read` to say."""
+    """The vendor's tool that must export the file, or None. `read` reports any problem with other files."""
     try:
         kind = kind_of(path)
     except CannotRun:
@@ -21,7 +21,7 @@ def tool_for(path: Path) -> Literal["nsys", "ncu"] | None:
 
 
 def read(path: Path) -> Profile:
-    """A file of any open format, or a folder that rocprofv3 wrote."""
+    """Reads a file of any open format, or a folder that rocprofv3 wrote."""
     if os.path.isdir(path):
         from rooflens.profilers.rocprof import folder
 

@@ -65,7 +65,7 @@ class Mean:
 
 
 class Launches:
-    """Those of one kernel."""
+    """The launches of one kernel."""
 
     def __init__(self) -> None:
         self.by_configuration: defaultdict[Configuration, Sum] = defaultdict(Sum)
@@ -153,7 +153,7 @@ def sizes(values: Iterable[object]) -> Sizes | None:
 
 
 def elapsed(start: int | None, end: int | None) -> int | None:
-    """A profiler that took no time stamps writes zeros."""
+    """The time between two stamps, or None if unknown. A profiler that took no time stamps writes zeros."""
     return end - start if start and end and end >= start else None
 
 

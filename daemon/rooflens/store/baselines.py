@@ -19,7 +19,7 @@ class Choice(NamedTuple):
 
 
 def of_point(database: Transaction, point: Point) -> dict[str, Choice]:
-    """By setup, the most recent last."""
+    """The point's baselines by setup, the most recent last."""
     query = f"SELECT setup, run, kind, shared_version FROM baselines WHERE {IS_POINT} ORDER BY run"
     return {setup: Choice(*rest) for setup, *rest in database.execute(query, point)}
 
@@ -39,6 +39,6 @@ def clear(database: Transaction, path: str, kernel: str, target: str) -> int:
 
 
 def clear_version(database: Transaction, point: Point, version: str) -> None:
-    """At every point of the kernel: for a version that has turned out to be wrong on this target."""
+    """Clears this version as a baseline at every point of the kernel, once it has proved wrong on this target."""
     query = f"DELETE FROM baselines WHERE {_IS_KERNEL} AND run IN (SELECT id FROM runs WHERE version = ?)"
     database.execute(query, (*point.kernel_on_target, version))

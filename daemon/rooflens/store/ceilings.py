@@ -21,12 +21,12 @@ _VALUE: TypeAdapter[ProbeValue] = TypeAdapter(ProbeValue)
 class Probe:
     value: ProbeValue
     rounds: int  # how many times it has been measured
-    quiet: bool  # whether any of them had the device to itself
+    quiet: bool  # whether any round had the device to itself
     measured_at: str
 
 
 def device_key(device: DeviceInfo, env: dict[str, str]) -> str:
-    """Everything that a ceiling depends on. `env` is what the kernel's file set for torch's start."""
+    """A key of everything that a ceiling depends on. `env` holds the start-up variables that the kernel's file set."""
     parts = [device.kind, device.name, device.identity, device.threads, device.torch, device.runtime, env]
     return json.dumps(parts, sort_keys=True)
 

@@ -18,7 +18,7 @@ from rooflens.store.schema import MIGRATIONS
 WAIT_SECONDS = 20.0  # for another writer
 
 _T = TypeVar("_T")
-_one_at_a_time = threading.Lock()  # for the whole process, since its locks on a file are shared by all its threads
+_one_at_a_time = threading.Lock()  # process-wide, since all threads share the process's file locks
 
 
 class StoreUnavailable(CannotRun):
@@ -32,7 +32,7 @@ class Transaction(sqlite3.Connection):
 
 
 class Store:
-    """The user's database, and what the user has yet to be told about it."""
+    """The user's database, and the notices about it that have not been shown yet."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or database_path()
@@ -43,7 +43,7 @@ class Store:
         return list(dict.fromkeys(notices))
 
     def revision(self) -> bytes:
-        """Changes with every write, by any process: SQLite counts them in the file's header."""
+        """A value that changes with every write by any process: the change counter in SQLite's file header."""
         try:
             # Closing any descriptor of a file drops this process's locks on it, so none may be held now.
             with _one_at_a_time, open(self.path, "rb") as file:
@@ -52,7 +52,7 @@ class Store:
             return b""
 
     def transact(self, work: Callable[[Transaction], _T], *, write: bool = False, wait: float = WAIT_SECONDS) -> _T:
-        """All of `work` happens, or none."""
+        """Runs `work` in one atomic transaction."""
         path = self.path
         if not _one_at_a_time.acquire(timeout=wait):
             raise StoreUnavailable(f"{path} is busy. Try again.")

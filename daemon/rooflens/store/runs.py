@@ -22,7 +22,7 @@ from rooflens.worker.protocol import Scalar
 KEPT_RUNS = 200  # of each point
 KEPT_DAYS = 365
 
-_NAME = "(name)"  # no keyword can be spelt so
+_NAME = "(name)"  # cannot clash with a sweep keyword
 IS_POINT = "path = ? AND kernel = ? AND point = ? AND target = ?"
 _DISPOSABLE = "NOT is_latest AND id NOT IN (SELECT run FROM baselines)"
 
@@ -35,7 +35,7 @@ class Point(NamedTuple):
 
     @classmethod
     def of(cls, result: Result, kernel: str, needs_name: bool) -> Point:
-        """`needs_name` is for one function that defines several benchmarks, as a loop does."""
+        """The point of a result. Set `needs_name` if one function defines several benchmarks, as in a loop."""
         values = {**result.params, **({_NAME: result.name} if needs_name else {})}
         return cls(result.path, kernel, json.dumps(values, sort_keys=True), result.target)
 
@@ -68,7 +68,7 @@ class Run:
 
 
 def add(database: Transaction, runs: Sequence[Run]) -> None:
-    """One kernel's runs on one target, which become its latest there. Gives each result its number."""
+    """Stores one kernel's runs on one target as its latest there, and gives each result its run number."""
     earlier = "is_latest = 1 AND path = ? AND kernel = ? AND target = ?"
     database.execute(f"UPDATE runs SET is_latest = 0 WHERE {earlier}", runs[0].point.kernel_on_target)
     for run in runs:
@@ -105,7 +105,7 @@ def recent(database: Transaction, point: Point, most: int) -> list[Result]:
 
 
 def medians(database: Transaction, point: Point, in_setup: str, most: int) -> list[float]:
-    """Oldest first."""
+    """The point's most recent medians in this setup, oldest first."""
     query = f"SELECT median_us FROM runs WHERE {IS_POINT} AND setup = ? ORDER BY id DESC LIMIT ?"
     rows = database.execute(query, (*point, in_setup, most))
     return [median for (median,) in rows if isinstance(median, float)][::-1]

@@ -1,4 +1,4 @@
-"""The store's format. Its version is the number of these that have been applied. Append; never edit."""
+"""The store's migrations. The format version is the number that have been applied. Append; never edit."""
 
 MIGRATIONS = [
     """

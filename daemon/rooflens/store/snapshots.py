@@ -19,7 +19,7 @@ class Snapshot:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        """By path from the kernel's folder, so that they are the same in every checkout."""
+        """The files' digests, keyed by path from the kernel's folder so that they are the same in every checkout."""
         return {self.relative(path): text_digest(text) for path, text in sorted(self.texts.items())}
 
     @cached_property
@@ -51,7 +51,10 @@ def version_of(digests: dict[str, str], stamps: dict[str, str]) -> str:
 
 
 def save(database: sqlite3.Connection, snapshot: Snapshot) -> None:
-    """A stored copy that cannot be read is replaced, or every later run of this source would be unreadable too."""
+    """Stores a snapshot.
+
+    An unreadable stored copy is replaced, or later runs of this source would be unreadable too.
+    """
     if load(database, snapshot.path, snapshot.version):
         return
     database.execute("DELETE FROM files WHERE version = ?", (snapshot.version,))
@@ -65,7 +68,7 @@ def save(database: sqlite3.Connection, snapshot: Snapshot) -> None:
 
 
 def load(database: sqlite3.Connection, path: str, version: str) -> Snapshot | None:
-    """None if it is missing or damaged."""
+    """Loads a snapshot, or returns None if it is missing or damaged."""
     snapshot = Snapshot(path, {})
     query = "SELECT path, digest, is_text, compressed FROM files LEFT JOIN texts USING (digest) WHERE version = ?"
     try:

@@ -1,4 +1,4 @@
-"""The cache of traces, and of what each interpreter and machine said of itself."""
+"""The cache of traces, and of the configuration that each interpreter and machine reported."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def has_any(database: sqlite3.Connection) -> bool:
 
 
 def of_expression(database: sqlite3.Connection, expression: str, most: int) -> list[bytes]:
-    """The latest first."""
+    """The stored traces of an expression, latest first."""
     return _records(database, "expression = ? ORDER BY rowid DESC LIMIT ?", expression, most)
 
 

@@ -16,7 +16,7 @@ class Artifacts:
         self._open: IO[bytes] | None = None
 
     def add(self, chunk: FileChunk) -> bool:
-        """Returns whether it began a file."""
+        """Writes one chunk. Returns whether it began a new file."""
         name = PurePosixPath(chunk.name)
         if self._folder is None or name.is_absolute() or ".." in name.parts:
             return False

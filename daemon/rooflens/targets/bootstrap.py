@@ -1,4 +1,4 @@
-"""How the worker travels: a short program reads its source from standard input. Nothing is installed."""
+"""Bootstraps the worker: a short program reads the worker's source from standard input. Nothing is installed."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import json
 from functools import cache
 from pathlib import Path
 
-STEP = "@@rooflens-step "  # starts a line that says how far the start has come
+STEP = "@@rooflens-step "  # the prefix of a line that reports start-up progress
 SOURCE = "source"  # the step at which the program waits for the worker's source
 
-# The working folder leaves the path first, or a user's json.py would run before any click.
-# No request is sent until the worker has answered, so the buffered read cannot swallow one.
-# The alarm frees an allocation that was granted after the link had gone silent.
+# The working folder is removed from sys.path first, or a user's json.py would run before any click. No request is sent
+# until the worker has answered, so the buffered read cannot swallow one. The alarm frees an allocation that was granted
+# after the link had gone silent.
 _PROGRAM = f"""\
 import sys
 sys.path[:] = filter(None, sys.path)

@@ -62,12 +62,12 @@ class Channel:
                 self._lines.put_nowait(None)
 
     async def _beat(self, seconds: float) -> None:
-        """Counts beats and not time, so that being held up here is not taken for silence there."""
+        """Sends heartbeats. Silence is counted in beats, not seconds, so a stall here is not blamed on the worker."""
         while not self.lost:
             await asyncio.sleep(seconds)
             self.send(transfer.Heartbeat())
             self._silent_beats = 0 if self.may_be_silent else self._silent_beats + 1
-            if self._silent_beats > 2 * transfer.MISSED_HEARTBEATS:  # freeing a large GPU's memory holds a worker up
+            if self._silent_beats > 2 * transfer.MISSED_HEARTBEATS:  # freeing a large GPU's memory stalls a worker
                 self._lose(f"Nothing came back for {2 * transfer.MISSED_HEARTBEATS * seconds:g} s.")
 
     async def _read_stdout(self) -> None:
@@ -90,7 +90,7 @@ class Channel:
         return self._lose(" ".join(self.complaints) or "It ended without a word.")
 
     async def _read_stderr(self) -> None:
-        with contextlib.suppress(Exception):  # the other stream tells of a broken link
+        with contextlib.suppress(Exception):  # the other stream reports a broken link
             while data := await self.link.stderr.read(1 << 16):
                 for line in filter(str.strip, data.decode(errors="replace").splitlines()):
                     self.complaints.append(line.strip()[:300])

@@ -52,7 +52,7 @@ class _RunningJob:
 
 class Connection:
     def __init__(self, channel: Channel, target: Target) -> None:
-        self.ready: protocol.Ready | None = None  # once it holds torch
+        self.ready: protocol.Ready | None = None  # set once the worker has imported torch
         self._channel = channel
         self._target = target
         self._reading: asyncio.Task[_Message] | None = None  # outlives a wait, so no event is lost
@@ -103,13 +103,13 @@ class Connection:
         return transcript
 
     async def close(self, patience: float = STOP_SECONDS) -> None:
-        """End of input asks the worker to go. Signals follow if it does not."""
+        """Closes the worker's input, which asks it to exit. Signals follow if it does not."""
         if self._reading:
             self._reading.cancel()
         await self._channel.close(patience)
 
     async def _follow(self, running: _RunningJob, timeout: float, quietly: bool = False) -> None:
-        """Time in a queue, or spent carrying files, does not count."""
+        """Follows a job to its end. Time spent in a queue or transferring files does not count against `timeout`."""
         remaining, waiting = timeout, running.bundle is not None and not quietly
         while True:
             began = time.monotonic()
@@ -148,7 +148,7 @@ class Connection:
             self._channel.send(chunk)
             try:
                 await self._channel.link.drain()
-            except Exception:  # the reader tells of a broken link
+            except Exception:  # the reader reports a broken link
                 return
             await asyncio.sleep(0)
 

@@ -66,7 +66,7 @@ class Definitions:
         return [name for name in self._tables if name != LOCAL]
 
     def target(self, name: str, local_python: str) -> Target:
-        """Only this one is checked: a mistake in another does not stand in its way."""
+        """Returns one target. Only its definition is validated, so a mistake in another does not block it."""
         if name not in self.names:
             close = "".join(f" Did you mean {meant}?" for meant in difflib.get_close_matches(name, self.names, 1))
             raise CannotRun(
@@ -83,7 +83,7 @@ class Definitions:
         return Target(name, **fields)
 
     def add(self, name: str, table: dict[str, Any]) -> None:
-        """Appends, so that the file keeps its comments."""
+        """Adds a target by appending to the file, so that the file keeps its comments."""
         if not _NAME.fullmatch(name) or name in (LOCAL, "format"):
             raise CannotRun(f"{name!r} cannot name a target. Use letters, digits, dots and dashes, as in gpu-box.")
         if name in self._tables:
@@ -112,14 +112,17 @@ class Definitions:
             found = Definition.model_validate(table)
         except ValidationError as error:
             raise CannotRun(f"Correct {where}: {explain_invalid(error)}.") from error
-        # Running here in the belief that it was there would give a wrong number.
+        # Running locally when the user meant another machine would give a wrong number.
         if not found.host and (found.port or found.identity_file or found.known_hosts or found.ssh_config):
             raise CannotRun(f"{where} has SSH settings and no `host`. Add it, or remove them to run on this machine.")
         return found
 
 
 def _keeps_the_environment(launcher: tuple[str, ...]) -> bool:
-    """A scheduler with only its flags does. Anything else may be there to choose another Python."""
+    """Whether the launcher keeps this Python environment, as a bare scheduler does.
+
+    Others may choose another Python.
+    """
     flags = all(word.startswith("-") or re.fullmatch("-[^=]+", before) for before, word in itertools.pairwise(launcher))
     return not launcher or (os.path.basename(launcher[0]) in SCHEDULERS and flags and "container" not in str(launcher))
 

@@ -1,6 +1,6 @@
 """Starts a local worker while the command line is still importing its libraries.
 
-An answer from the cache takes about as long as each of the two, so they had better overlap.
+The two take about equally long, and make up most of the time of a cached trace, so they should overlap.
 """
 
 from __future__ import annotations
@@ -27,20 +27,20 @@ _started: dict[str, EarlyWorker] = {}
 
 
 def default_python() -> str:
-    """Our own interpreter if it has torch. Under pipx it has not, and the active environment is meant."""
+    """Our own interpreter if it has torch. Otherwise, as under pipx, the active environment's."""
     if importlib.util.find_spec("torch") is not None:
         return sys.executable
     return shutil.which("python3") or shutil.which("python") or sys.executable
 
 
 def spawn(command: list[str], pipe_bytes: int = -1) -> subprocess.Popen[bytes]:
-    """In its own session a Ctrl-C does not reach it, so it ends in good order when its input does."""
+    """Starts a process in its own session, out of reach of Ctrl-C, so that it exits cleanly at end of input."""
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, pipesize=pipe_bytes)
 
 
 def begin(python: str) -> None:
-    """One that nothing takes ends with its input, when this process does."""
+    """Starts a worker early. If it is never used, it exits when this process does and its input closes."""
     with contextlib.suppress(OSError, ValueError):  # the usual start then says what is wrong
         process = spawn(bootstrap.command(python), _PIPE_BYTES)
         assert process.stdin

@@ -12,7 +12,7 @@ from rooflens.targets.target import CONTAINERS, Target
 
 SETUP, LAUNCHER, PYTHON, NO_PYTHON = "setup", "launcher", "python", "no-python"
 
-# These enter another machine or a container, which variables do not follow into.
+# These launchers enter another machine or a container, and do not pass environment variables on.
 _ENTERING = CONTAINERS | {"ssh", "kubectl", "oc"}
 _SSH_FLAGS_WITH_VALUE = "BbcDEeFIiJLlmOoPpQRSWw"
 _PREFERRING_BASH = 'exec "$(command -v bash || echo sh)" -c "$0"'
@@ -43,7 +43,7 @@ def _python(target: Target) -> str:
 
 
 def _launched(launcher: Sequence[str], inner: list[str]) -> str:
-    """A launcher that is still in a queue reads no input, so the shell ends it when the input ends."""
+    """Wraps the command in its launcher. A queued launcher reads no input, so the shell kills it at end of input."""
     words, beyond_ssh = _split_at_ssh(launcher)
     if beyond_ssh is not None:  # ssh hands its command to a shell once more
         inner = [shlex.join(_shell(_launched(beyond_ssh, inner)) if beyond_ssh else inner)]
@@ -56,7 +56,7 @@ def _launched(launcher: Sequence[str], inner: list[str]) -> str:
 
 
 def _split_at_ssh(launcher: Sequence[str]) -> tuple[Sequence[str], Sequence[str] | None]:
-    """The words up to ssh's destination and flags, and those that it runs there. None if there is no ssh."""
+    """Splits a launcher into ssh with its flags and destination, and the remote command. None if it has no ssh."""
     at = next((index for index, word in enumerate(launcher) if os.path.basename(word) == "ssh"), None)
     if at is None:
         return launcher, None

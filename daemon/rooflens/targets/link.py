@@ -17,8 +17,8 @@ class Link:
     stderr: Reader
     write: Callable[[bytes], None]  # quietly does nothing once the link has gone
     drain: Callable[[], Awaitable[None]]
-    close: Callable[[float], Awaitable[None]]  # ends the input, and insists after this many seconds
-    has_source: bool = False  # it was sent without being asked for
+    close: Callable[[float], Awaitable[None]]  # closes the input, and forces an exit after this many seconds
+    has_source: bool = False  # the worker's source was already sent
 
 
 @dataclass(frozen=True)

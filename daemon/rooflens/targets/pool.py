@@ -22,7 +22,7 @@ class Pool:
         self._consent = consent
         self._connections: dict[Target, Connection] = {}
         self._expiries: dict[Target, asyncio.Task[None]] = {}
-        # Starting a worker takes a turn too: importing torch would disturb another's timing.
+        # Starting a worker also takes the lock: importing torch would disturb another job's timing.
         self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
 
     def is_warm(self, target: Target) -> bool:
@@ -30,7 +30,7 @@ class Pool:
         return connection is not None and connection.alive and connection.ready is not None
 
     async def run(self, target: Target, request: JobRequest, may_ask: bool = True) -> Transcript:
-        """Without `may_ask`, an unknown host is refused: nobody is waiting to be asked about it."""
+        """Runs a request on a target. Without `may_ask`, an unknown host is refused, since nobody can be prompted."""
         turn = self._turns[target.machine]
         if turn.locked():
             request.listen(protocol.Stage("waiting for its turn", waiting=True))
@@ -40,7 +40,7 @@ class Pool:
             try:
                 was_open = target in self._connections
                 transcript = await self._attempt(target, request, may_ask)
-                if transcript.lost and was_open and not transcript.events:  # it had gone while it was idle
+                if transcript.lost and was_open and not transcript.events:  # the link dropped while idle
                     transcript = await self._attempt(target, request, may_ask)
             finally:
                 self._expiries[target] = asyncio.create_task(self._expire(target))
@@ -65,7 +65,7 @@ class Pool:
 
             bundle = await asyncio.to_thread(pack, request.job, request.sync, target.name)
         for other, connection in list(self._connections.items()):
-            # What a target's definition was before an edit may hold the only allocation that there is.
+            # A worker started under the target's previous definition may hold the only available allocation.
             is_outdated = other.name == target.name and other != target and other.launcher
             if other.machine == target.machine and (is_outdated or not connection.alive):
                 await self._connections.pop(other).close(patience=0.2)

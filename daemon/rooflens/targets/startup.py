@@ -1,4 +1,4 @@
-"""Takes a target from nothing to a worker that answers, and names the step at which that failed."""
+"""Starts a worker on a target, and names the step that failed if it does not start."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class Startup:
                 try:
                     return await within(START_SECONDS, reading)
                 except asyncio.TimeoutError:
-                    if not (self._step == launch.LAUNCHER and self._is_queued):  # a queue takes as long as it takes
+                    if not (self._step == launch.LAUNCHER and self._is_queued):  # time in a queue has no limit
                         raise
         finally:
             reading.cancel()

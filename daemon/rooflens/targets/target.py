@@ -34,12 +34,12 @@ class Target:
 
     @property
     def label(self) -> str:
-        """To put before a message."""
+        """The prefix for messages about this target."""
         return "" if self.name == LOCAL else f"{self.name}: "
 
     @property
     def is_remote(self) -> bool:
-        """It may be another machine."""
+        """Whether the target may be another machine."""
         return bool(self.host or self.launcher)
 
     @property
@@ -52,7 +52,10 @@ class Target:
 
     @property
     def machine(self) -> str:
-        """Targets on one machine take turns. A container shares its GPUs, and not the file that locks them."""
+        """A key for the machine, whose targets run one at a time.
+
+        A container shares its GPUs but not their lock file.
+        """
         if self.launcher and (self.is_queued or "ssh" in self._programs or CONTAINERS.isdisjoint(self._programs)):
             return f"launched {self.name}"
         return f"{self.host}:{self.port}" if self.host else LOCAL
@@ -74,7 +77,7 @@ class Target:
 
 class IncludePattern(NamedTuple):
     pattern: str
-    folder: str | None = None  # that it is relative to; by default, the project's root
+    folder: str | None = None  # the pattern's base; by default, the project's root
 
 
 @dataclass(frozen=True)

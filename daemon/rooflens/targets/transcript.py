@@ -1,4 +1,4 @@
-"""All that one job said."""
+"""All the events that one job sent."""
 
 from __future__ import annotations
 

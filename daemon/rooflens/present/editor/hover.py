@@ -19,7 +19,11 @@ TRACEBACK_LINES = 14
 
 
 def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Result] = ()) -> str:
-    """`stale` says what has changed since these were measured. `elsewhere` are the same code's on other targets."""
+    """Builds a kernel's hover.
+
+    `stale` says what has changed since the results were measured. `elsewhere` holds results of the same code on other
+    targets.
+    """
     first = results[0]
     blocks = [f"**{markdown(first.name).strip()}** · {markdown(headline(results, brief=True))}"]
     blocks[0] += markdown(f" · on {first.target}") if elsewhere or text.on(first.target) else ""
@@ -37,7 +41,7 @@ def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Resu
         blocks.append(markdown(f"On {text.device_name(device)}{text.on(first.target)}, torch {device.torch}{cache}."))
         if len(results) == 1 and first.baseline and _is_own_baseline(first):
             blocks[-1] += f" This run is the baseline ({comparison.kind(first.baseline)})."
-    # Of a sweep: the point that is wrong, or else the one that takes longest.
+    # For a sweep, choose the point that is wrong, or else the one that takes longest.
     telling = max(results, key=lambda result: (result.status == "wrong", result.median_us or 0))
     if advice := telling.advice or advise(telling):
         at = f" at {markdown(text.parameters(telling))}" if len(results) > 1 and telling.params else ""
@@ -93,7 +97,7 @@ def _side_by_side(result: Result, baseline: Baseline) -> str:
 
 
 def shared_hover(baselines: Sequence[SharedBaseline]) -> str:
-    """For a kernel that has not run here."""
+    """The hover for a kernel that has shared baselines but has not run here."""
     rows = [["point", "median", "on", "measured", "commit"]]
     for each in baselines[:MOST_ROWS]:
         point = text.assignments(each.params) or each.kernel

@@ -58,7 +58,7 @@ def top_kernels(found: ProfileResponse, report: str, stale: bool) -> str:
 
 
 def on_definition(kernels: Sequence[ProfiledKernel], report: str | None, stale: bool) -> str:
-    """`report` is the name of one that was opened, and not recorded from this code."""
+    """The lens text for a GPU function. `report` names a report that was opened, not recorded from this code."""
     launches, times = sum(each.launches for each in kernels), [each.total_ns for each in kernels]
     mean = None if None in times else sum(filter(None, times)) / launches
     parts = ["stale"] * stale + [f"{time_text(mean)} × {launches:,} launch{'es' * (launches != 1)}"]

@@ -23,7 +23,7 @@ FORMATS: dict[str, Callable[[BenchReport], str]] = {
 
 class ReportFiles:
     def __init__(self, paths: Mapping[str, str | Path | None], as_json: bool = False) -> None:
-        """`paths` are by flag. They are checked now, so that no run is wasted."""
+        """`paths` maps each flag to its file. The paths are checked now, so that no run is wasted."""
         named = {flag: Path(path) for flag, path in paths.items() if path}
         printed = [flag for flag, path in named.items() if path == STDOUT]
         self.printed = "save" if as_json else next(iter(printed), None)  # the format for standard output

@@ -71,7 +71,7 @@ class Chart:
         self._taken.append((at[0] - radius, at[1] - radius, at[0] + radius, at[1] + radius))
 
     def label_beside(self, at: Spot, label: str, kind: str) -> Markup | None:
-        """In the nearest free place, with a line to it if that is far. None if there is no room."""
+        """Places a label in the nearest free spot, with a leader line if that is far. None if there is no room."""
         width = width_of(label)
         near, far = (0, 14, -14), (28, -28, 42, -42, 56, 70, 84)
         for drop, avoided in [*((drop, self._faint) for drop in near), *((drop, []) for drop in near + far)]:
@@ -83,7 +83,7 @@ class Chart:
         return None
 
     def label_along(self, start: Spot, end: Spot, label: str, kind: str, only_below: bool) -> Markup | None:
-        """Above or below a line that runs from left to right. None if there is no room."""
+        """Places a label above or below a line that runs from left to right. None if there is no room."""
         angle, width = math.atan2(end[1] - start[1], end[0] - start[0]), width_of(label)
         cos, sin, last = math.cos(angle), math.sin(angle), int(math.dist(start, end) - width)
         for offset in (11,) if only_below else (-10, 11):

@@ -17,7 +17,7 @@ _LEAST_SPAN = 0.25
 
 
 def history_chart(subject: PageSubject, latest: Result, past: Sequence[Result]) -> Child:
-    """Only runs that can be compared are joined: the same hardware, cache mode and inputs as the last timed one."""
+    """Draws the history. It joins only runs with the same hardware, cache mode and inputs as the last timed one."""
     wanted = next(filter(None, map(setup, reversed(past))), None)
     shown = [run for run in past if run.status != "ok" or (wanted and setup(run) == wanted)]
     medians = {at: run.median_us for at, run in enumerate(shown) if run.status == "ok" and run.median_us}

@@ -10,7 +10,7 @@ from rooflens.present.text import one_line
 
 
 class Markup(str):
-    """Already escaped."""
+    """HTML or SVG text that is already escaped."""
 
 
 Child: TypeAlias = "str | Iterable[Child] | None"
@@ -18,7 +18,7 @@ Attribute: TypeAlias = str | float | bool | None
 
 
 def tag(name: str, /, *children: Child, **attributes: Attribute) -> Markup:
-    """`class_` and `data_key` give `class` and `data-key`. None and False leave an attribute out."""
+    """Builds an element. `class_` and `data_key` give `class` and `data-key`. None and False omit an attribute."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_value(value)}"'
         for key, value in attributes.items()

@@ -16,7 +16,7 @@ from rooflens.present.page.subjects import PageSubject, baseline_us, beside_text
 
 MOST_LABELS = 16
 MOST_NAMED_ABSENT = 8
-# Each is drawn twice and page.css shows one, since a chart scaled down to a side panel cannot be read.
+# Each chart is drawn at two sizes and page.css shows one, since a chart scaled down to a side panel is unreadable.
 _SIZES = {"wide": (720, 390), "narrow": (450, 340)}
 
 
@@ -28,7 +28,7 @@ class _Dot:
     tflops: float
 
     def beside(self) -> Iterator[tuple[Shape, float, str]]:
-        """The reference and the baseline do the same job, so they are drawn as the same work in their own times."""
+        """The marks of the reference and the baseline, drawn with the kernel's work and their own times."""
         result = self.result
         others: tuple[tuple[Shape, str, float | None], ...] = (
             ("diamond", "reference", result.ref_median_us),
@@ -88,7 +88,7 @@ def _figure(caption: str, dots: list[_Dot], size: str) -> Markup:
         written = chart.label_along(*limit.ends(chart, max(limit.rates)), label, "roof-name", only_below=is_inner)
         marks.append(written)
         legend += [] if written else [key(label, f"roof {limit.source}")]
-    # The slower come last, so that no mark hides theirs.
+    # Slower kernels are drawn last, so that no other mark hides them.
     for name, own in sorted(by_subject.items(), key=lambda item: any(dot.result.is_slower for dot in item[1])):
         subject, last = own[0].subject, max(own, key=lambda dot: dot.intensity)
         remarks = ["stale"] * bool(subject.measured.stale) + ["unstable"] * any(

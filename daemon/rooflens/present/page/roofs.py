@@ -1,4 +1,4 @@
-"""The roofs of one device's chart. Results have their own, by dtype and working set, so like ones make a band."""
+"""The roofs of one device's chart. Roofs vary with dtype and working set, so similar ones are drawn as a band."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def roofs_of(result: Result) -> list[Roof]:
 
 
 def attainable(roof: Roof, intensity: float) -> float | None:
-    """In TFLOP/s."""
+    """The rate that the roof allows at this intensity, in TFLOP/s."""
     return min(filter(None, (roof.tflops, roof.gbps and roof.gbps * intensity / 1e3)), default=None)
 
 

@@ -16,7 +16,7 @@ _LEAST_SPAN = 0.02
 
 
 def distribution(result: Result, hue: str) -> Child:
-    """Every sample is drawn: the axis stretches to the slowest."""
+    """Draws the distribution of samples. None is clipped: the axis extends to the slowest."""
     given = (
         ("kernel", hue, result.samples_us, result.median_us),
         ("reference", "muted", result.ref_samples_us, result.ref_median_us),

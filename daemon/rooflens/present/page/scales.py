@@ -1,4 +1,4 @@
-"""Axes: from values to a fraction of their length, with round ticks."""
+"""Chart axes, which map values to fractions of the axis's length and have round ticks."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Scale:
 
 
 def plain(value: float) -> str:
-    """With no trailing zeros, and an exponent only where it is much shorter."""
+    """Formats a number with no trailing zeros, and with an exponent only where that is much shorter."""
     return f"{value:,.0f}" if 1000 <= value < 1e7 else f"{value:.6g}".replace("e-0", "e-").replace("e+0", "e")
 
 
@@ -56,7 +56,7 @@ def linear(title: str, low: float, high: float, show: Callable[[float], str] = p
 
 
 def of_times(title: str, microseconds: Sequence[float], least_span: float) -> Scale:
-    """`least_span` is a fraction of the longest, and keeps noise from filling the axis."""
+    """A time axis. `least_span` is a fraction of the longest time, and keeps noise from filling the axis."""
     low, high = min(microseconds), max(microseconds)
     if high > 4 * low:
         return logarithmic(f"{title} (log)", microseconds, time)

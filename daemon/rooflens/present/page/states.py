@@ -1,4 +1,4 @@
-"""What qualifies a result, as one word and as badges."""
+"""A result's state, as one word and as badges."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ class PageSubject:
     key: str  # the same after a refresh
 
     def to_source(self, *children: Child, kind: str = "") -> Markup:
-        """In an editor it opens the source. In a browser it leads to the kernel's section, which quotes that."""
+        """A link that opens the source in an editor. In a browser it leads to the kernel's section, which quotes it."""
         where = {"data_uri": self.listed.path.as_uri(), "data_line": str(self.listed.line - 1)}
         return tag("a", children, href=f"#{self.key}", data_key=self.key, class_=kind or None, **where)
 
@@ -54,7 +54,10 @@ def subjects(contents: PageContents) -> list[PageSubject]:
 
 
 def baseline_us(result: Result) -> float | None:
-    """Where to draw it: by the ratio, as times from different moments could belie the verdict. None for itself."""
+    """The time at which to draw the baseline, or None if this result is the baseline.
+
+    It comes from the comparison's ratio, since times measured at different moments could contradict the verdict.
+    """
     if result.comparison and result.median_us:
         return result.median_us / result.comparison.ratio
     return result.baseline.median_us if result.baseline and not result.baseline.is_current else None

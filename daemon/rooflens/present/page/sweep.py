@@ -64,7 +64,7 @@ def _axis(name: str, values: Sequence[object]) -> tuple[scales.Scale, dict[objec
 
 
 def _size(value: float) -> str:
-    """As --sweep spells it."""
+    """Formats a size as --sweep spells it."""
     for power, suffix in ((30, "G"), (20, "M"), (10, "K")):
         if value % (1 << power) == 0:
             return f"{value / (1 << power):.0f}{suffix}"

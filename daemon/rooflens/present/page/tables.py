@@ -39,7 +39,10 @@ def share(pct: float | None, more: str = "") -> Cell:
 
 
 def table(name: str, headings: Sequence[str], rows: Sequence[Sequence[Cell]], keys: Sequence[str] = ()) -> Child:
-    """`name` keeps its order over a refresh, and `keys` tie rows to marks. A wholly unknown column is left out."""
+    """Builds a sortable table, leaving out any column that is wholly unknown.
+
+    `name` preserves the sort order across a refresh, and `keys` link rows to chart marks.
+    """
     if not rows:
         return None
     shown = rows[:MOST_ROWS]

@@ -1,4 +1,4 @@
-"""What `rooflens baseline` did, and the baselines that stand."""
+"""What `rooflens baseline` did, and the current baselines."""
 
 from __future__ import annotations
 

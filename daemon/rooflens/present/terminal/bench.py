@@ -34,7 +34,7 @@ def print_report(report: BenchReport, console: Console) -> None:
 
 
 def report_text(report: BenchReport) -> str:
-    """With no colour, and with what the command line prints on standard error."""
+    """The report as uncoloured text, including what the command line prints on standard error."""
     console = Console(file=io.StringIO(), force_terminal=False, force_jupyter=False)
     with console.capture() as captured:
         print_report(report, console)

@@ -27,7 +27,7 @@ _MARKS = {"derived": "*", "user": "†"}
 
 
 def describe(answer: Response) -> str:
-    """The response of any action."""
+    """Formats the response of any `hardware` action."""
     shown: dict[type, Callable[[Any], str]] = {
         DevicesResponse: devices,
         CardsResponse: cards,

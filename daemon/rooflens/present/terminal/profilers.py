@@ -1,4 +1,4 @@
-"""The profilers that there are, their counters, and a recording's own lines, as plain text."""
+"""The installed profilers, their counters, and the summary of a recording, as plain text."""
 
 from __future__ import annotations
 

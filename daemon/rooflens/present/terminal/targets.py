@@ -36,7 +36,7 @@ def check(answer: CheckResponse) -> str:
 
 
 def side_by_side(answer: Response, show: Callable[[Any], str]) -> str:
-    """Nothing for an answer that failed, unless it is a check, which shows how far it came."""
+    """Each target's response under a heading. Failures are left out, except a check, which shows how far it got."""
     if isinstance(answer, MultiTargetResponse):
         pages = [(each.target, side_by_side(each, show)) for each in answer.targets]
         return "\n".join(f"== {text.one_line(name or '')} ==\n\n{page}" for name, page in pages if page)

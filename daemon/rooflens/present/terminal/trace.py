@@ -28,13 +28,13 @@ def traces(answer: TraceResponse, again: str = "--refresh") -> str:
 
 
 def summary(answer: TraceResponse) -> str:
-    """In one line, for an editor's message."""
+    """Summarises a trace in one line, for an editor's message."""
     sides = ((answer.op or "", answer), ("reference", answer.reference), ("torch.compile", answer.compiled))
     return "; ".join(f"{text.one_line(name, 60)}: {_brief(trace)}" for name, trace in sides if trace)
 
 
 def hover(expression: str, found: Sequence[tuple[Trace, bool]]) -> str:
-    """True marks a trace of the compiled version."""
+    """The hover for a traced expression. In `found`, True marks a trace of the compiled version."""
     blocks = [f"**PyTorch baseline** · {markdown(text.one_line(expression, 200))}"]
     for trace, compiled in found:
         assert trace.device

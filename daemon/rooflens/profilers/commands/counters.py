@@ -18,13 +18,13 @@ def listing_arguments(tool: str, chip: str | None) -> list[str]:
 
 
 def read_listing(tool: str, text: str) -> list[Counter]:
-    """Once each, though every GPU lists its own."""
+    """Parses a tool's list of counters. Each is returned once, though every GPU lists its own."""
     found = (_of_rocprof if tool == "rocprofv3" else _of_ncu)(_COLOUR.sub("", text))
     return list({counter.name: counter for counter in found}.values())
 
 
 def require_known(names: list[str], known: list[Counter]) -> None:
-    """rocprofv3 itself only warns, and then counts nothing."""
+    """Refuses unknown counter names. rocprofv3 itself only warns, and then counts nothing."""
     listed = [counter.name for counter in known]
     for name in names:
         if name.partition("[")[0] not in listed:
@@ -45,7 +45,7 @@ def _of_rocprof(text: str) -> list[Counter]:
 
 
 def _of_ncu(text: str) -> list[Counter]:
-    """A rule of dashes gives the columns. A cell that is too long goes on in the next row."""
+    """Parses ncu's listing. A line of dashes gives the columns, and a long cell continues in the next row."""
     counters: list[Counter] = []
     columns: list[slice] = []
     headings: list[str] = []

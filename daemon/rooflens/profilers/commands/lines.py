@@ -10,7 +10,7 @@ NCU_LAUNCHES = 20  # of a whole program: each is replayed dozens of times
 
 
 def command_line(tool: Tool, request: ProfilerOptions, of_kernel: bool) -> CommandLine:
-    """`of_kernel` is for a decorated kernel, whose program says when to record."""
+    """Builds a profiler's command line. `of_kernel` means a kernel, whose program says when to record."""
     build = {"nsys": _nsys, "ncu": _ncu, "rocprofv3": _rocprof}.get(tool)
     return build(request, of_kernel) if build else CommandLine([])
 
@@ -43,7 +43,7 @@ def _ncu(request: ProfilerOptions, of_kernel: bool) -> CommandLine:
     count = request.launch_count or (None if of_kernel else NCU_LAUNCHES)
     defaults = [
         *[(f"--set={chosen}",)] * bool(chosen),
-        ("--clock-control=none",),  # locking them would change the GPU for everyone, and part it from the benchmark
+        ("--clock-control=none",),  # locked clocks would affect every user, and differ from the benchmark's
         ("--import-source=yes",),
         ("--target-processes=all",),
         *[(f"--launch-count={count}", "-c")] * bool(count),
@@ -63,7 +63,7 @@ def _rocprof(request: ProfilerOptions, of_kernel: bool) -> CommandLine:
     formats = list(request.format)
     if not {"csv", "json", "rocpd"} & set(formats):  # the others are for viewers
         formats.append("csv")
-    # It heeds roctxProfilerPause only while it traces markers.
+    # rocprofv3 obeys roctxProfilerPause only while it traces markers.
     traces = [name for name in ROCPROF_TRACES if getattr(request, name) or (name == "marker_trace" and of_kernel)]
     arguments = ["--kernel-trace", *(f"--{name.replace('_', '-')}" for name in traces)]
     arguments += ["--pmc", *request.counters] * bool(request.counters)

@@ -84,7 +84,7 @@ class ProfilerOptions(BaseModel):
         return pattern
 
     def possible_tools(self) -> list[Tool]:
-        """Those that take every option that was given."""
+        """The tools that accept every option that was given."""
         tools: list[Tool] = [self.tool] if self.tool else ["ncu", "nsys", "rocprofv3", "torch"]
         for name, taking in _TAKEN_BY.items():
             if getattr(self, name):
@@ -102,7 +102,10 @@ class ProfilerOptions(BaseModel):
         return not (filters or (tool == "rocprofv3" and self.counters))
 
     def unless_in_extra(self, defaults: list[tuple[str, ...]]) -> list[str]:
-        """Each is a `--flag=value`, with the flag's other spellings. The tools refuse a flag that comes twice."""
+        """The defaults that `--extra` does not replace, since the tools refuse a repeated flag.
+
+        Each default is a `--flag=value`, with the flag's other spellings.
+        """
         given = {word.partition("=")[0] for word in self.extra}
         return [flag for flag, *others in defaults if given.isdisjoint([flag.partition("=")[0], *others])]
 

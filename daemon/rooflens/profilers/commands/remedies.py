@@ -1,4 +1,4 @@
-"""How to get a profiler, and what its complaints mean."""
+"""How to install a profiler, and what its errors mean."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Opens an SQLite report so that nothing in it can run, change it or go on for ever."""
+"""Opens an SQLite report read-only, with no code in it run and with a limit on the work done."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from rooflens.errors import CannotRun
 from rooflens.profilers.io.files import REMEDY, unpacked
 from rooflens.profilers.table import Sum, natural
 
-STEPS_FOR_EACH_BYTE = 50  # of SQLite's machine
+STEPS_FOR_EACH_BYTE = 50  # steps of SQLite's virtual machine
 _STEPS_BETWEEN_CHECKS = 10_000
 _IDS_AT_ONCE = 500
 _IS_TIMED = """typeof(start) = 'integer' AND typeof("end") = 'integer' AND "end" >= start"""
 
 
 class Database:
-    """Only stored columns of ordinary tables are read. A view or a computed column is a program in the file."""
+    """Reads only the stored columns of ordinary tables. A view or a computed column would run code from the file."""
 
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
         self.path, self._connection = path, connection
@@ -29,7 +29,7 @@ class Database:
         self._computed = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")} - self.tables.keys()
 
     def rows(self, table: str, columns: str, rest: str = "") -> Iterable[Any]:
-        """A column that this version lacks is null, and an absent table has no rows."""
+        """Selects rows. A column that this version lacks is null, and an absent table has no rows."""
         return self._select(table, self._or_null(table, columns.split()), rest)
 
     def timed_groups(self, table: str, keys: str, summed: str | None = None) -> Iterator[tuple[Any, Sum, int | None]]:
@@ -46,7 +46,7 @@ class Database:
             yield key, time, natural(size_sum) if sized == number else None
 
     def by_id(self, table: str, columns: str, ids: Iterable[object]) -> dict[int, Any]:
-        """Only these rows, since a table of strings also holds the program's output."""
+        """Reads only the rows with these ids, since a table of strings also holds the program's output."""
         wanted = sorted({each for each in ids if type(each) is int})
         found: dict[int, Any] = {}
         self.require(table, "id")

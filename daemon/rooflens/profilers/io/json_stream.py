@@ -19,11 +19,11 @@ _BETWEEN_OBJECTS = re.compile(r"\}\s*,\s*\{")
 
 
 class BadJson(Exception):
-    """The message continues a sentence that starts with the document's name."""
+    """The document is not valid JSON. The message continues a sentence that starts with the document's name."""
 
 
 class JsonStream:
-    """Numbers with a fraction come as text, because a double cannot hold a timestamp to the nanosecond."""
+    """A streaming JSON reader. Fractional numbers stay text, since a double cannot hold a nanosecond timestamp."""
 
     def __init__(self, read: Callable[[int], str]) -> None:
         self._read = read
@@ -63,7 +63,7 @@ class JsonStream:
             yield self._batch() or [self.value()]
 
     def items(self) -> Iterator[None]:
-        """Stops at each of an array's items, which the caller takes."""
+        """Yields once before each of an array's items, which the caller must then consume."""
         self._take("[")
         if self.peek() == "]":
             self._take("]")
@@ -74,7 +74,7 @@ class JsonStream:
                 return
 
     def skip(self, levels: int = 3) -> None:
-        """Passes a value that may be too large to hold."""
+        """Skips a value that may be too large to hold in memory."""
         if self.peek() == "[":
             for _ in self.batches():
                 pass

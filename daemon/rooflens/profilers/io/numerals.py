@@ -19,7 +19,7 @@ _FEWEST_DIGITS = 7  # a spreadsheet's general format keeps six
 
 
 class BadNumber(Exception):
-    """The message continues a sentence that starts with the cell's text."""
+    """A cell is not a usable number. The message continues a sentence that starts with the cell's text."""
 
 
 class NotANumber(BadNumber):
@@ -27,12 +27,12 @@ class NotANumber(BadNumber):
 
 
 def decimal_marks(text: str) -> list[str]:
-    """Those under which the text is a number."""
+    """The decimal marks under which the text is a valid number."""
     return [point for point, reading in _READINGS.items() if reading.fullmatch(text)]
 
 
 def parse(cell: str, is_whole: bool, usual_mark: Callable[[], str | None]) -> Decimal | None:
-    """`is_whole` says that the profiler counts this in whole units. `usual_mark` settles the likes of 1,234."""
+    """Parses a cell. `is_whole` means that the profiler writes integers here. `usual_mark` disambiguates 1,234."""
     text = _SPACERS.sub("", cell.strip())
     if text.lower() in _MISSING:
         return None
@@ -52,7 +52,7 @@ def parse(cell: str, is_whole: bool, usual_mark: Callable[[], str | None]) -> De
 
 
 def step(value: Decimal) -> Decimal:
-    """What its last digit is worth."""
+    """The place value of the number's last digit."""
     return Decimal(1).scaleb(int(value.as_tuple().exponent))
 
 

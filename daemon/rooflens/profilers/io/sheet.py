@@ -63,7 +63,7 @@ class Sheet:
         return "" if column is None else heading(self.header[column])[1]
 
     def rows(self, shortest: int | None = None) -> Iterator[Row]:
-        """Each as wide as the header. One with fewer than `shortest` cells was cut."""
+        """Yields the rows, each as wide as the header. A row with fewer than `shortest` cells was truncated."""
         width, lines = len(self.header), self._lines
         if not lines.last.endswith("\n"):
             raise CannotRun(f"{self.path} is cut short: it ends in its header. {REMEDY}")
@@ -109,7 +109,10 @@ class Sheet:
     def number(
         self, row: Row, column: int | None, is_whole: bool = False, has_decimals: bool = False, or_text: bool = False
     ) -> Decimal | None:
-        """`has_decimals` says that the profiler writes the likes of 1.234 here. With `or_text`, words are unknown."""
+        """Parses a cell.
+
+        `has_decimals` means that the profiler writes values like 1.234 here. With `or_text`, a word reads as unknown.
+        """
         if column is None:
             return None
         try:
@@ -134,7 +137,7 @@ class Sheet:
         raise self.fault("the row does not say how many calls it stands for")
 
     def refuse_if_cut(self, looks_incomplete: bool) -> None:
-        """A last line with no ending is common, and so is refused only with a second sign."""
+        """Refuses a truncated file. A missing final newline is common, so it also takes `looks_incomplete`."""
         if looks_incomplete and self.may_be_cut:
             raise self.fault("the file is cut short, in the middle of a row", REMEDY)
 

@@ -24,13 +24,13 @@ _TOOL_ERROR = re.compile(r"==ERROR==|==WARNING== No kernels|SKIPPED: ")
 
 
 class Layout(NamedTuple):
-    columns: str  # that it must have, as `heading` spells them, with | between alternatives
+    columns: str  # the required columns, as `heading` spells them, with | between alternatives
     read: Callable[[Sheet], KernelTable]
     accepts: Callable[[list[str]], bool] = bool  # given the header
 
 
 def read_sheets(path: Path, layouts: Sequence[Layout]) -> list[KernelTable]:
-    """`nsys stats` prints several reports one after another."""
+    """Reads every table in the file: `nsys stats` prints several reports one after another."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE_MB << 20))
     tables: list[KernelTable] = []
     with opened(path) as text:

@@ -1,4 +1,4 @@
-"""Reads a CSV table with one row for each name, and holds its columns to each other."""
+"""Reads a CSV table with one row for each name, and checks that its columns are consistent."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Summary(NamedTuple):
 
 
 def nanoseconds(sheet: Sheet, row: Row, column: int | None) -> int | None:
-    """In the unit that the header gives. Versions that give none count nanoseconds."""
+    """Reads a time, converting from the header's unit. Versions that give no unit use nanoseconds."""
     unit = sheet.unit(column) or "ns"
     if unit == "ns":
         return sheet.whole(row, column)
@@ -35,7 +35,7 @@ def nanoseconds(sheet: Sheet, row: Row, column: int | None) -> int | None:
 
 
 def summaries(sheet: Sheet, name: int | None, count: int | None, total: int | None) -> Iterator[Summary]:
-    """The shares show rows that were lost at a line's end, and a row of totals that a spreadsheet added."""
+    """Yields the rows. Their percentages reveal missing rows, and a row of totals that a spreadsheet added."""
     share_column = sheet.column("percentage", "time")
     shares, slack, has_shares = Decimal(0), Decimal("0.01"), share_column is not None
     for row in sheet.rows():

@@ -10,17 +10,17 @@ from rooflens.model.profile import Call, Node
 from rooflens.profilers.kineto.events import NONE, Events, known
 from rooflens.profilers.kineto.links import NO_ROW, Links, link_api_calls
 
-DEEPEST = 200  # whoever takes a tree walks it recursively
+DEEPEST = 200  # callers walk the tree recursively
 _ROUNDING_NS = 1000  # older traces have whole microseconds, so a child can seem to outlast its parent
 _LAUNCHES_KERNELS = re.compile(r"(?:cu|hip)(?!\w*Host)\w*Launch")
 
 
 class UnusableWindow(Exception):
-    """The message continues a sentence that starts with the trace's name."""
+    """The annotation cannot delimit calls. The message continues a sentence that starts with the trace's name."""
 
 
 class Windows:
-    """The host-side ranges with a name, or else those whose name starts with it. Of nested ones the outer counts."""
+    """The host-side ranges with a given name, or failing that, prefix. If they nest, only the outer one counts."""
 
     def __init__(self, events: Events, name: str) -> None:
         spans = events.spans
@@ -84,7 +84,7 @@ def split_into_calls(events: Events, links: Links, windows: Windows) -> list[Cal
 
 
 def unanswered_launches(events: Events, links: Links) -> list[int]:
-    """When each kernel launch was made for which the trace has no device event."""
+    """The times of the kernel launches that have no device event in the trace."""
     api = events.api
     names = {n for n in set(api.name) if _LAUNCHES_KERNELS.match(events.names.keys_by_number[n])}
     answered = bytearray(len(api))

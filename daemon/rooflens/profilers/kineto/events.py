@@ -1,4 +1,4 @@
-"""Keeps what matters of a Kineto trace's events in columns of integers, so that millions of them fit in memory."""
+"""Stores the needed fields of a Kineto trace's events in integer columns, so that millions fit in memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where the time went in a trace that has no GPU kernels: each op's own, without that of the ops inside it."""
+"""Each op's self time, for a trace that has no GPU kernels."""
 
 from __future__ import annotations
 

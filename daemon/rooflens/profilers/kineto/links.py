@@ -50,7 +50,7 @@ def _link(events: Events, calls: array[int], external_ids: Sequence[int], correl
                 span = NO_ROW  # some versions repeat the correlation id where there is no op
             elif time == NONE:
                 time = start
-            elif end != NONE:  # the driver's clock drifts from torch's, and the id does not
+            elif end != NONE:  # clamp to the op: the driver's clock drifts from torch's, so trust the id
                 time = max(start, min(time, end - 1))
         if span == NO_ROW or not spans.is_op[span]:
             links.op[launch] = NO_ROW
@@ -63,7 +63,7 @@ def _link(events: Events, calls: array[int], external_ids: Sequence[int], correl
 
 
 def _join(wanted: Sequence[int], ids: Sequence[int], are_one: Callable[[int, int], bool]) -> array[int]:
-    """The row that has each wanted id, unless different things have it."""
+    """For each wanted id, finds the row that has it. An id that unrelated rows share gets no row."""
     joined = array("i", [NO_ROW]) * len(wanted)
     for low, high, rows in _slots(wanted):
         is_dense = isinstance(rows, array)
@@ -82,7 +82,7 @@ def _join(wanted: Sequence[int], ids: Sequence[int], are_one: Callable[[int, int
 
 
 def _slots(wanted: Sequence[int]) -> Iterator[tuple[int, int, array[int] | dict[int, int]]]:
-    """Ranges of ids, with room for each one's row. Ids mostly come from a counter, and then an array is smallest."""
+    """Splits the ids into ranges, each with a slot for every id's row. Dense ranges use an array, which is smallest."""
     low, high = min(filter(NONE.__ne__, wanted), default=0), max(wanted, default=NONE) + 1
     if high - low > _DENSE * len(wanted):
         yield low, high, {one - low: NO_ROW for one in wanted if one != NONE}

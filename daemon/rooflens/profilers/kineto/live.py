@@ -37,7 +37,7 @@ def read_dispatch(traced: Traced, measured_at: str) -> Dispatch:
     status, message = _status(calls, kernels, traced, profile.unplaced)
     total = sum(each.duration_us or 0 for each in kernels) if status == "ok" and kernels else None
     if total and traced.device.kind == "cpu":
-        # The profiler can double a small op's time, so it gives only the shares of the time taken without it.
+        # The profiler can double a small op's time, so use it only to apportion the time measured without it.
         kernels = [replace(each, duration_us=traced.call_us * (each.duration_us or 0) / total) for each in kernels]
         total = traced.call_us
     if status == "ok" and not kernels:
@@ -59,7 +59,7 @@ def _known_kernels(profile: Profile) -> dict[str, TracedKernel]:
 
 
 def _leaves(nodes: Sequence[Node], op: str | None = None) -> Iterator[tuple[Node, str | None]]:
-    """Each with the op that launched it."""
+    """Yields each leaf with the op that launched it."""
     for node in nodes:
         yield from _leaves(node.children, node.name) if node.kind == "op" else [(node, op)]
 
@@ -104,7 +104,7 @@ def _status(
 
 
 def _only_bookkeeping(calls: list[Call], traced: Traced) -> bool:
-    """Work that no op shows, such as a Triton launch, leaves the count unknown."""
+    """Whether the calls did no real work. Work outside torch's ops, such as a Triton launch, makes FLOPs unknown."""
     return not any(_does_work(call.tree, traced) for call in calls) and traced.work.flops == 0
 
 
@@ -113,7 +113,7 @@ def _does_work(nodes: Sequence[Node], traced: Traced) -> bool:
 
 
 def _path(nodes: Sequence[Node], traced: Traced, top: bool = False) -> list[DispatchStep]:
-    """Without the views and allocations inside ops, and with repeats folded."""
+    """Builds the dispatch path, dropping the views and allocations inside ops and folding repeats."""
     steps: list[DispatchStep] = []
     for node in nodes:
         children = _path(node.children, traced)

@@ -1,4 +1,4 @@
-"""What stands for a kernel on the CPU: an op that does work of its own, under the name of its routine."""
+"""Finds the CPU's equivalent of kernels: ops that do work of their own, named after their routines."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LIBRARIES = {"aten": "ATen", "quantized": "ATen", "mkldnn": "oneDNN", "onednn":
 
 
 def with_cpu_kernels(calls: list[Call], traced: Traced) -> tuple[list[Call], dict[str, TracedKernel]]:
-    """The calls with a kernel under each such op, and what is known of each kernel."""
+    """Adds a kernel under each op that does its own work. Returns the calls, and what is known of each kernel."""
     known: dict[str, TracedKernel] = {}
     routines: dict[str, list[list[Routine]]] = defaultdict(list)
     for each in traced.routines:
@@ -40,7 +40,7 @@ def with_cpu_kernels(calls: list[Call], traced: Traced) -> tuple[list[Call], dic
 
     marked = [replace(call, tree=descend(call.tree, Counter())) for call in calls]
     outside = [call.host_ns - _ops_ns(call.tree) for call in calls]
-    # Python, NumPy or native code. Left out, a call that is mostly this would get a rate far too high.
+    # Time in Python, NumPy or native code. Without this row, a call that is mostly such time gets far too high a rate.
     notable = [ns > max(NOTABLE_OUTSIDE_SHARE * call.host_ns, NOTABLE_OUTSIDE_NS) for ns, call in zip(outside, calls)]
     if 2 * sum(notable) > len(calls):
         known[OUTSIDE] = TracedKernel(OUTSIDE, "unknown", 0, None)

@@ -26,7 +26,7 @@ _AMD_KEYS = {"roctracer_version", "hip_runtime_version"}
 
 @dataclass
 class _Trace:
-    """Of the metadata only this is kept, since the rest can hold the user's environment."""
+    """The only metadata that is kept, since the rest can hold the user's environment."""
 
     events: Events = field(default_factory=Events)
     device_names: dict[int, str] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class _Trace:
 
 
 def read(path: Path, *, window: str | None = None) -> Profile:
-    """With `window`, only what was launched inside the annotations of that name counts, and `calls` is filled."""
+    """Reads a trace. With `window`, only launches inside annotations of that name count, and `calls` is filled."""
     with opened(path, _REMEDY) as text:
         return _profile(text.read, str(path), window)
 
@@ -142,7 +142,7 @@ def _is_amd(trace: _Trace) -> bool:
 
 
 def _devices(trace: _Trace, is_amd: bool) -> list[str]:
-    """The distinct names of those that ran something, or else of all. AMD's events number devices another way."""
+    """The distinct names of the devices that ran something, or else of all. AMD's events number devices differently."""
     used = trace.events.device_ids
     can_tell = used and not is_amd and used <= trace.device_names.keys()
     return list(dict.fromkeys(name for number, name in trace.device_names.items() if not can_tell or number in used))

@@ -12,7 +12,7 @@ UNKNOWN = "unknown"
 
 
 class _Rule(NamedTuple):
-    """Every pattern that is given must match."""
+    """A naming rule for one library. Every pattern that is given must match."""
 
     library: str
     namespace: str | None = None  # from the outermost one, in whole names; "" is none
@@ -26,8 +26,8 @@ _SM = r"sm\d{2,3}[a-z]?"
 _ATEN_INNER = "|native|sbtopk|mbtopk"
 _CUDNN_INNER = "|cnn|ops|detail|winograd|winograd_nonfused|engines_precompiled"
 
-# The first match wins. Libraries ship copies of each other, so a host comes before what it bundles.
-# A function name that a user might also choose counts only with the library's own types among its arguments.
+# The first match wins. Libraries bundle copies of each other, so each comes before those that it bundles. A function
+# name that a user might also choose counts only with the library's own types among its arguments.
 _RULES = (
     _Rule("cuDNN", r"cudnn|(?:cutlass|xmma|cask)\w*_cudnn(?:_infer|_train)?|cudnn_(?:infer|train)"),
     _Rule("cuBLAS", r"cublas(?:Lt)?|(?:cutlass|xmma|cask)\w*_cublas(?:Lt)?|internal::gemvx"),
@@ -65,7 +65,7 @@ _RULES = (
         r"nccl(?:Dev|Symk?Dev)?Kernel(?:Debug)?(?:_|$)|nccl(?:AllReduce|AllGather|Broadcast|Reduce|SendRecv)\w*Kernel",
     ),
     _Rule("HIP runtime", "", "__amd_rocclr_"),
-    # NVIDIA's libraries share generators, and newer versions sign the name at its start or its end.
+    # NVIDIA's libraries share generators, and newer versions mark the library at the start or end of the name.
     _Rule("TensorRT", "", rf"trt_{_ARCH}_|{_SM}_xmma_\w*_trt$"),
     _Rule("cuDNN", "", rf"_\dx_cudnn_|cudnn_(?:generated|infer|train|{_ARCH})_|{_ARCH}_(?:\w*_)?[sdhczi]\d*cudnn"),
     _Rule("cuDNN", "", rf"(?:{_SM}_|cutlass)\w*_cudnn(?:_infer|_train)?$"),
@@ -146,7 +146,7 @@ def library(kernel_name: str) -> str:
 def library_in_context(
     kernel_name: str, *, is_amd: bool, launched_by: Collection[str | None] = (), is_triton: bool = False
 ) -> str:
-    """Adds what a profile knows. `launched_by` names every op that launched the kernel, with None for no op."""
+    """Identifies the library using the profile too. `launched_by` names every launching op, with None for no op."""
     named = library(kernel_name)
     if named == "NCCL" and is_amd:  # RCCL keeps NCCL's names
         return "RCCL"

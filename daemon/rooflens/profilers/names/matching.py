@@ -32,7 +32,7 @@ class _Spelling(NamedTuple):
 
 
 def pair_names(new: Sequence[str], old: Sequence[str], same_tool: bool) -> dict[str, str]:
-    """The old name of each new one that has exactly one counterpart."""
+    """Maps each new name that has exactly one counterpart to that old name."""
     pairs = {name: name for name in set(new) & set(old)}
     spellings = {name: _spelling(name) for name in (*new, *old)}
     keys: list[Callable[[_Spelling], Hashable]] = [lambda each: each, lambda each: each[1:]]
@@ -52,7 +52,10 @@ def pair_names(new: Sequence[str], old: Sequence[str], same_tool: bool) -> dict[
 
 
 def _agree(one: _Spelling, other: _Spelling, same_tool: bool) -> bool:
-    """Nothing that both spell out may differ, except the parameters across tools: nsys and ncu write T1 for a type."""
+    """Whether two names agree in every part that both give.
+
+    Parameters are ignored across tools, because nsys and ncu write T1 for a type.
+    """
     if not (one.template or one.parameters) or not (other.template or other.parameters):
         return one.namespaces <= other.namespaces or other.namespaces <= one.namespaces
     if same_tool:
@@ -68,7 +71,7 @@ def _agree(one: _Spelling, other: _Spelling, same_tool: bool) -> bool:
 def _spelling(name: str) -> _Spelling:
     symbol = parse(name)
     if len(name) > _PARSED_IN_FULL or (name.startswith("_Z") and symbol.arguments.startswith("I")):
-        # What tells it from the template's other instances is cut off or mangled.
+        # The part that distinguishes it from the template's other instances is truncated or mangled.
         return _Spelling(frozenset(symbol.namespaces), symbol.function, name.removesuffix(".kd"), "")
     arguments = "" if name.startswith("_Z") else symbol.arguments
     for pattern, replacement in _RESPELLINGS:

@@ -33,7 +33,7 @@ def parse(kernel_name: str) -> Symbol:
 
 
 def split_arguments(arguments: str) -> tuple[str, str]:
-    """Those of the template, and the rest."""
+    """Splits the arguments into the template's and the rest."""
     if not arguments.startswith("<"):
         return "", arguments
     depth = 0

@@ -44,7 +44,7 @@ _ROUNDED = "ncu rounded some figures to fit their units. Its option --print-unit
 
 @dataclass
 class LaunchMetrics:
-    """In a summary, several launches and their averages."""
+    """The metrics of one launch or, in a summary, the averages of several."""
 
     name: str
     grid: Sizes | None = None
@@ -93,7 +93,7 @@ class LaunchMetrics:
 
 @lru_cache(maxsize=8192)
 def _metric(name: str, unit: str) -> tuple[tuple[str, str], Decimal, bool] | None:
-    """Its name and base unit, the factor to that unit, and whether it is a count."""
+    """A metric's name and base unit, the factor to that unit, and whether it is a count."""
     if both := _LABEL_AND_NAME.search(name[-200:]):
         name = both[1]
     if "__" in name and (name.isupper() or name.istitle()):
@@ -110,7 +110,7 @@ def dimensions(text: str) -> Sizes | None:
 
 
 def summed(table: KernelTable, launches: Iterable[LaunchMetrics]) -> KernelTable:
-    """A kernel's advice is that for its longest launch, because the text quotes one launch's figures."""
+    """Sums launches by kernel. Advice comes from the longest launch, because its text quotes one launch's figures."""
     longest: dict[str, float] = {}
     for launch in launches:
         total, kernel = launch.total_ns(), table.kernels[launch.name]

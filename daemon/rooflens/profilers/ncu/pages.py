@@ -14,7 +14,7 @@ from rooflens.profilers.table import KernelTable
 _NAMES = ("kernelname", "demangledname", "functionname", "mangledname")
 _DEVICE = "device__attribute_display_name"
 _METRIC = re.compile(r"(?=\S*_)(\S+)(?: \[(.{0,40})\])?")
-_NOT_ADVICE = re.compile(r"could not be found|Traceback")  # a rule's own trouble
+_NOT_ADVICE = re.compile(r"could not be found|Traceback")  # a message about the rule's own failure
 
 
 def _launch(sheet: Sheet, row: Row) -> LaunchMetrics:
@@ -23,7 +23,7 @@ def _launch(sheet: Sheet, row: Row) -> LaunchMetrics:
 
 
 def _by_metric(sheet: Sheet) -> KernelTable:
-    """One row for each metric or rule: of a launch on the details page, and of a kernel in a summary."""
+    """Reads a layout with a row for each metric or rule: per launch on the details page, per kernel in a summary."""
     invocations = sheet.column("invocations")
     table = KernelTable("ncu-details-csv" if invocations is None else "ncu-summary-csv")
     metric, unit, value = sheet.column("metricname"), sheet.column("metricunit"), sheet.column("metricvalue", "average")
@@ -68,7 +68,10 @@ def _raw(sheet: Sheet) -> KernelTable:
 
 
 def _raw_launches(sheet: Sheet, table: KernelTable) -> Iterator[LaunchMetrics]:
-    """One row for each launch. Units are in a row under the header, or, from the application, in the header."""
+    """Reads the raw page, with a row for each launch.
+
+    Units are in the next row, or in the header if the GUI wrote it.
+    """
     name = sheet.column(*_NAMES)
     metrics = {column: found for column, cell in enumerate(sheet.header) if (found := _METRIC.fullmatch(cell))}
     units = {column: found[2] or "" for column, found in metrics.items()}
@@ -86,7 +89,7 @@ def _raw_launches(sheet: Sheet, table: KernelTable) -> Iterator[LaunchMetrics]:
 
 
 def _transposed(sheet: Sheet) -> KernelTable:
-    """One row for each metric, and one column for each launch."""
+    """Reads the transposed export: one row for each metric, and one column for each launch."""
     table, facts = KernelTable("ncu-gui-transposed-csv"), {}
     launches = {column: LaunchMetrics("") for column in range(1, len(sheet.header))}
     for row in sheet.rows():

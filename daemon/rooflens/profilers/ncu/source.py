@@ -48,7 +48,7 @@ _NOT_A_DIGIT = re.compile("[^0-9]")
 
 
 def place_advice(path: Path, kernels: list[ProfiledKernel]) -> bool:
-    """Whether the page had any source lines."""
+    """Attaches source lines to the kernels' advice. Returns whether the page had any source lines."""
     blames: defaultdict[str, Blame] = defaultdict(lambda: defaultdict(Counter))
     for function, place, sass, cells in _instructions(path):
         blame = blames[function]
@@ -81,7 +81,7 @@ def _measure(advice: Advice) -> str:
 
 
 def _instructions(path: Path) -> Iterator[tuple[str, Place, str, dict[str, str]]]:
-    """Each has its own row, under that of its source line."""
+    """Yields the SASS instructions. Each has its own row, under the row of its source line."""
     function, file, line, source, header = "", "", None, "", list[str]()
     with opened(path) as text:
         for row in csv.reader(Lines(path, text)):
@@ -103,5 +103,5 @@ def _instructions(path: Path) -> Iterator[tuple[str, Place, str, dict[str, str]]
 
 
 def _amount(cell: str) -> int:
-    """These are counts, so any mark in one separates thousands."""
+    """Parses a count. It is whole, so any mark in it is a thousands separator."""
     return 0 if cell in ("0", "-") else int(_NOT_A_DIGIT.sub("", cell.partition("(")[0][:30]) or 0)

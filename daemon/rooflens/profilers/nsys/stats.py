@@ -20,7 +20,7 @@ _EXACT_SIZES = "The .nsys-rep or its SQLite export has them."
 
 
 def combined(tables: list[KernelTable]) -> KernelTable:
-    """Several reports on one recording overlap, so each part comes from the first that has it, the trace if any."""
+    """Merges overlapping reports of one recording. Each part comes from the first that has it, the trace if any."""
     tables = sorted(tables, key=lambda table: (not table.holds_kernels, table.format != _TRACE, table.format == _SIZES))
     whole, *others = tables
     for other in others:
@@ -103,7 +103,7 @@ def _spaced(sheet: Sheet, row: Row, column: int | None) -> Sizes | None:
 
 
 def _bytes(sheet: Sheet, row: Row, column: int | None) -> tuple[int | None, int]:
-    """A size, and how far the file's rounding may have moved it."""
+    """A size in bytes, and its largest possible rounding error."""
     base, factor = numerals.in_base_unit(sheet.unit(column) or "B")
     value = sheet.number(row, column, is_whole=factor == 1, has_decimals=factor != 1)
     if base != "byte" or value is None or value < 0:

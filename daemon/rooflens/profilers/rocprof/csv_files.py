@@ -34,7 +34,7 @@ MOST_COUNTERS = 4096
 
 
 class _Clock:
-    """Durations from time stamps. A spreadsheet keeps 15 digits of those, and writes zeros for the rest."""
+    """Computes durations from time stamps. A spreadsheet keeps 15 digits of a stamp, and writes zeros for the rest."""
 
     def __init__(self, sheet: Sheet) -> None:
         self._sheet, self._start, self._end = sheet, sheet.column(*_START), sheet.column(*_END)
@@ -52,7 +52,7 @@ class _Clock:
         return elapsed(start, end)
 
     def _stated(self, row: Row) -> int | None:
-        """Short enough to survive a spreadsheet, unlike the time stamps, but last in its row."""
+        """The row's own duration column. It survives a spreadsheet's rounding, but is last and so may be truncated."""
         sheet = self._sheet
         if sheet.may_be_cut:
             stamped = elapsed(sheet.whole(row, self._start), sheet.whole(row, self._end)) or 0
@@ -104,7 +104,7 @@ def _kernel_trace(sheet: Sheet) -> KernelTable:
 
 
 def _counters(sheet: Sheet) -> KernelTable:
-    """A dispatch has a row for each counter, or in some versions for each of a counter's hardware instances."""
+    """Reads counters. A dispatch has a row for each counter, or in some versions for each hardware instance of one."""
     dispatches = _Dispatches(sheet, "rocprofv3-counter-csv")
     identity = [sheet.column(name) for name in ("guid", "processid", "agentid", "dispatchid", "correlationid")]
     counter, value, replay = map(sheet.column, ("countername", "countervalue", "replaypass"))
@@ -139,7 +139,7 @@ def _legacy_results(sheet: Sheet) -> KernelTable:
 
 
 def _statistics(sheet: Sheet) -> KernelTable:
-    """Kernels, copies and API calls share this header, so the rows' names and then the file's decide."""
+    """Reads statistics. Kernels, copies and API calls share this header, so row names, then the file name, decide."""
     found = list(summaries(sheet, *map(sheet.column, ("name", "calls", "totaldurationns"))))
     names, file, is_v3 = [each.name for each in found], sheet.path.name, sheet.column("minns") is not None
     if "copy_stats" in file or (names and all(map(_COPY.fullmatch, names))):

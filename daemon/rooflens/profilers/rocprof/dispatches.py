@@ -10,9 +10,9 @@ from rooflens.profilers.table import Configuration, natural, sizes
 def configuration(
     work_items: Sequence[object], workgroup: Sequence[object], resources: Sequence[object]
 ) -> Configuration:
-    """`resources` are LDS bytes, SGPRs, VGPRs, accumulation VGPRs and scratch bytes."""
+    """Builds a configuration. `resources` are LDS bytes, SGPRs, VGPRs, accumulation VGPRs and scratch bytes."""
     items, block, grid = sizes(work_items), sizes(workgroup), None
-    # A dimension's last workgroup may be partial. From products alone the number of those cannot be told.
+    # A dimension's last workgroup may be partial, so the count of workgroups cannot be derived from products alone.
     if items and block and len(items) == len(block) and (len(items) > 1 or items[0] % block[0] == 0):
         grid = tuple(-(-count // size) for count, size in zip(items, block))
     return Configuration(grid, block, None, *map(natural, resources))

@@ -1,7 +1,7 @@
 """Joins the files that rocprofv3 left in a folder, counting each launch once.
 
-One run can be there in several formats, and a program is run again for each pass of counters. Only files of the
-same format and the same pass are of different processes, and add up.
+One run can be there in several formats, and a program is run again for each pass of counters. So files are summed only
+if they have the same format and pass, which means that they come from different processes.
 """
 
 from __future__ import annotations
@@ -79,13 +79,13 @@ def _read_file(path: Path) -> KernelTable | None:
             return read_sheets(path, csv_files.LAYOUTS)[0]
         return results_json.read(path) if kind == "rocprof-json" else None
     except OtherKind:
-        if _OF_KERNELS.search(path.name):  # passing over it would leave its launches out unsaid
+        if _OF_KERNELS.search(path.name):  # skipping it would silently drop its launches
             raise
         return None
 
 
 def _groups(folder: Path, tables: dict[Path, KernelTable]) -> list[list[Path]]:
-    """Those with the most trustworthy times come first: collecting counters slows kernels and serialises them."""
+    """Groups the files, most trustworthy times first: collecting counters slows kernels and serialises them."""
     counters: defaultdict[Path, set[str]] = defaultdict(set)
     for path, table in tables.items():
         counters[_process(path)].update(name for launches in table.kernels.values() for name in launches.counters)
@@ -120,7 +120,7 @@ def _added(tables: list[KernelTable]) -> KernelTable:
 
 
 def _complete(launches: Launches, other: Launches) -> None:
-    """Takes the counters that it lacks, and the registers, which a trace of ROCm 6 does not have."""
+    """Copies missing counters from `other`, and the registers, which a ROCm 6 trace does not have."""
     for name, mean in other.counters.items():
         launches.counters.setdefault(name, mean)
     donor = next(iter(other.configurations()), NO_CONFIGURATION)

@@ -38,7 +38,7 @@ def read(path: Path) -> KernelTable:
 
 
 class _Process:
-    """Records carry ids, and the lists that name those may come before or after them."""
+    """One process's records. They carry ids, and the lists that name those ids may come before or after them."""
 
     def __init__(self, table: KernelTable) -> None:
         self._table = table

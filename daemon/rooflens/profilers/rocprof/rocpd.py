@@ -11,7 +11,7 @@ _SHAPE = " ".join(f"{what}_size_{axis}" for what in ("grid", "workgroup") for ax
 
 
 def runs(database: Database) -> list[str]:
-    """Each process has its own tables, whose names end in its UUID."""
+    """Lists the processes in the database. Each has its own tables, whose names end in its UUID."""
     return [name.removeprefix(_DISPATCHES) for name in database.tables if name.startswith(_DISPATCHES)]
 
 

@@ -40,7 +40,7 @@ async def act(request: BaselineRequest, scope: Scope) -> BaselineResponse:
 
 
 def _name(subject: Subject, context: Context) -> str | None:
-    """A name needs no file, since a history outlives its source."""
+    """The name of the selected kernel. Selecting by name works even after the source file is deleted."""
     if subject.kernel is None and subject.line is None:
         return subject.name
     kernel = open_file(subject, context).chosen
@@ -50,7 +50,7 @@ def _name(subject: Subject, context: Context) -> str | None:
 def _act(
     action: BaselineAction, chosen: Chosen, number: int | None, targets: Collection[str], db: Transaction
 ) -> BaselineResponse:
-    """`number` is a run to pin. With no `targets`, all of them are meant."""
+    """Applies a baseline action. `number` is the run to pin. Empty `targets` means all targets."""
     outcome = BaselineResponse()
     for path, name in dict.fromkeys((file, name) for given, name in chosen for file in _files(db, given)):
         every = [run for run in runs.latest(db, str(path)) if not targets or run.point.target in targets]
@@ -124,7 +124,7 @@ def _choose(
 
 
 def _restate(db: Transaction, run: Run, baseline: Baseline | None) -> None:
-    """The lens shows the latest run, whose comparison was with a baseline that no longer stands."""
+    """Gives a run the new baseline and drops its outdated comparison, since the lens shows the latest run."""
     run.result.comparison, run.result.baseline = None, baseline
     runs.amend(db, run)
 

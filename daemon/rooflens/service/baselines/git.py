@@ -24,7 +24,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass
 class Overlay:
-    """What turns the work tree into an earlier version."""
+    """The changes that turn the work tree into an earlier version."""
 
     texts: dict[str, str] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Repository:
         if ref.strip() and not ref.startswith("-") and ref.isprintable():
             with contextlib.suppress(_Refused):
                 return self._git("rev-parse", "--verify", f"{ref}^{{commit}}").decode().strip()
-        self._git("rev-parse", "--git-dir")  # raises if it is the repository that is at fault
+        self._git("rev-parse", "--git-dir")  # raises if the repository itself is the problem
         raise CannotRun(
             f"The repository {self._top} has no commit {ref!r}. Name a branch, a tag or a hash; "
             "in a shallow clone, fetch it first."
@@ -60,7 +60,7 @@ class Repository:
         return (head, not same) if head else (None, None)
 
     def overlay(self, commit: str, path: Path, root: Path) -> Overlay | None:
-        """None if the commit has no such file as `path`."""
+        """The overlay that gives the files of `commit`. None if `path` does not exist in that commit."""
         [(found, source)] = self._objects([self._name(commit, str(path))])
         if found is None:
             return None
@@ -84,7 +84,7 @@ class Repository:
         return overlay
 
     def find_text(self, path: str, digest: str) -> str | None:
-        """Among the file's versions in the history of what is checked out, and nowhere else."""
+        """Finds the version of a file with this digest, searching only the history of the checked-out commit."""
         if not self._holds(path):
             return None
         with contextlib.suppress(CannotRun):
@@ -105,7 +105,7 @@ class Repository:
         return kept
 
     def _objects(self, names: Sequence[str]) -> Iterator[tuple[str | None, bytes]]:
-        """The hash and contents of each; None for one that is missing."""
+        """Yields the hash and contents of each git object; None for one that is missing."""
         output, at = self._git("cat-file", "--batch", lines=names), 0
         for _ in names:
             end = output.index(b"\n", at)

@@ -21,7 +21,7 @@ class CurrentBaseline:
     """A point's baseline in one setup: one's own run, the team's, or neither."""
 
     own: Run | None = None
-    choice: Choice | None = None  # set even where the team's has taken over
+    choice: Choice | None = None  # set even when the team's baseline has replaced it
     shared: SharedBaseline | None = None
     other_setup: str | None = None  # of a baseline that does not apply
 
@@ -35,7 +35,10 @@ def current_baseline(database: Transaction, team: SharedBaselines, point: Point,
 
 
 def record(database: Transaction, team: SharedBaselines, batch: Sequence[Run], comparable: Sequence[Run]) -> None:
-    """`batch` is all of one kernel's points, and `comparable` those that may become baselines."""
+    """Stores runs and updates baselines.
+
+    `batch` holds all of one kernel's points, and `comparable` those that may become baselines.
+    """
     runs.add(database, batch)
     wrong = [run for run in batch if run.result.status == "wrong"]
     for run in wrong:
@@ -79,7 +82,7 @@ def _deserves(run: Run, now: CurrentBaseline) -> bool:
     compared, comparison = result.baseline, result.comparison
     if not (compared and comparison):
         return False
-    # It was measured against what still stands, and not a git ref or a run that another window has replaced.
+    # Promote only if compared with the current baseline, not a git ref or a run that another window has replaced.
     if not (compared.run == now.own.result.run if now.own else compared.kind == "shared"):
         return False
     if result.correct and not compared.correct:

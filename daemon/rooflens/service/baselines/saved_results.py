@@ -1,4 +1,4 @@
-"""Results that `--save` wrote, or kernelmeter's. They are only ever figures: nothing in them runs."""
+"""Reads results that `--save` or kernelmeter wrote. They hold only figures: nothing in them is run."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _KernelmeterRow(BaseModel):
 
 
 class NoMatch(Exception):
-    """The message says why."""
+    """No baseline matches this result. The message says why."""
 
 
 @dataclass

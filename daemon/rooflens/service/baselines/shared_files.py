@@ -80,13 +80,13 @@ class SharedBaseline(BaseModel):
 
 @dataclass
 class SharedBaselines:
-    """What is shared for one source file."""
+    """The shared baselines of one source file."""
 
     baselines: list[SharedBaseline] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     def of_point(self, point: Point) -> dict[str, SharedBaseline]:
-        """On any target: teammates have their own names for the same hardware."""
+        """The point's shared baselines on any target, since teammates name the same hardware differently."""
         return {each.setup: each for each in self.baselines if each.point(point.path)[:3] == point[:3]}
 
 
@@ -103,7 +103,7 @@ def sources_under(folder: Path) -> list[Path]:
 
 
 def listing(source: Path) -> list[tuple[Path, int]]:
-    """The files with their times of change."""
+    """The shared files for this source, with their modification times."""
     try:
         files = sorted(path for path in folder_of(source).glob("*.json") if path.is_file())[:MOST_FILES]
         return [(path, path.stat().st_mtime_ns) for path in files]
@@ -158,7 +158,7 @@ def write(run: Run) -> Path:
 def _read_to_replace(path: Path) -> Any:
     try:
         return read_json(path, LARGEST_MB, _REMEDY)
-    except CannotRun:  # sharing again is how a broken file is mended
+    except CannotRun:  # sharing again repairs a broken file
         return None
 
 

@@ -12,7 +12,7 @@ from rooflens.service.jobs.runner import Runner
 
 
 def architecture(given: str) -> tuple[str, int | None]:
-    """From sm_90, 9.0, gfx942 or a card's name. A card also has its number of SMs or CUs."""
+    """Parses sm_90, 9.0, gfx942 or a card's name. For a card, also returns its number of SMs or CUs."""
     spelling = given.strip().lower()
     if found := re.fullmatch(r"(?:(?:sm|compute)_?)?([5-9]|1[0-3])\.?(\d[af]?)", spelling):
         return f"sm_{found[1]}{found[2]}", None
@@ -27,7 +27,7 @@ def architecture(given: str) -> tuple[str, int | None]:
 
 
 async def wanted_architecture(runner: Runner, context: Context | None = None) -> str:
-    """The one that was named, else that of the GPU that kernels would run on, else the one that `context` chooses."""
+    """The architecture that was named, else that of the GPU that kernels would run on, else `context`'s choice."""
     arch = runner.options.arch or await _present(runner) or (context and await context.observer.choose_architecture())
     if not arch:
         how = " in the rooflens.arch setting" if context and context.editor else ", as in --arch sm_90"

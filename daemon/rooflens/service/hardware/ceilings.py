@@ -14,8 +14,8 @@ from rooflens.store.ceilings import Probe, ProbeValue
 from rooflens.store.database import Store, StoreUnavailable, Transaction
 from rooflens.worker.protocol import BandwidthPoint, Ceilings, CeilingsJob, DeviceInfo
 
-EAGER_ROUNDS = 3  # re-measure a suspect ceiling this often, then back off: a wrong count must not slow every click
-# Noise from outside this machine cannot be seen, so even a ceiling that nothing has beaten is taken again.
+EAGER_ROUNDS = 3  # re-measure a suspect ceiling at most this many times, then back off so that clicks stay fast
+# Noise from other tenants cannot be detected, so even a ceiling that no kernel has beaten is measured again.
 REVISITS = tuple(timedelta(minutes=minutes) for minutes in (1, 10, 60, 24 * 60, 7 * 24 * 60))
 
 _T = TypeVar("_T")
@@ -25,14 +25,14 @@ ProbeName = int | str  # a working set in bytes, or a matmul's dtype
 
 class CeilingCache:
     def __init__(self, device: DeviceInfo, env: dict[str, str], store: Store | None) -> None:
-        """With no store, they last as long as this object."""
+        """With no store, ceilings are kept only for the life of this object."""
         self._store = store
         self.notes: list[str] = []
         self._device = device
         self._env = env
         self._key = ceilings.device_key(device, env)
         self._probes: dict[str, Probe] = {}
-        self._unsaved: dict[str, Probe] = {}  # which the store would not take
+        self._unsaved: dict[str, Probe] = {}  # probes that could not be written to the store
 
     async def load(self) -> None:
         self.notes = []
@@ -62,7 +62,7 @@ class CeilingCache:
         return quiet and age > REVISITS[min(probe.rounds, len(REVISITS)) - 1]
 
     async def take(self, names: Sequence[ProbeName], measure: Measure) -> Ceilings:
-        """Returns this round's own figures."""
+        """Measures these probes and stores the best values. Returns this round's own figures."""
         sizes, dtypes = [n for n in names if isinstance(n, int)], [n for n in names if isinstance(n, str)]
         found = await measure(CeilingsJob(self._device.id, self._device.threads, sizes, dtypes, self._env))
         values: dict[str, ProbeValue] = {_row(size): [point] for size, point in zip(sizes, found.bandwidths)}
@@ -104,7 +104,7 @@ def _now() -> datetime:
 
 
 def _merged(old: Probe | None, value: ProbeValue, quiet: bool) -> Probe:
-    """Noise only ever lowers a ceiling, so the best of all rounds stands."""
+    """Merges a new measurement into a probe. Noise only lowers a ceiling, so the best of all rounds is kept."""
     if old and isinstance(old.value, float) and not isinstance(value, list):
         value = max(old.value, value or 0.0)
     elif old and isinstance(old.value, list) and isinstance(value, list) and old.value[0].bytes == value[0].bytes:

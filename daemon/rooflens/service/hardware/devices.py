@@ -44,7 +44,7 @@ async def launch_occupancy(request: OccupancyRequest, _scope: Scope, runner: Run
 
 
 async def attributes(request: AttributesRequest, _scope: Scope, runner: Runner) -> DevicesResponse:
-    """Needs no torch."""
+    """Lists the devices with their driver attributes. It does not need torch."""
     answer = DevicesResponse()
     inventory, table = await runner.survey(), load_table()
     answer.warnings += inventory.problems
@@ -64,7 +64,7 @@ async def overview(request: DevicesRequest, scope: Scope, runner: Runner) -> Dev
         chosen = (await runner.describe()).device
     except CannotRun as error:
         answer.warnings.append(f"Nothing can be measured. {error}")
-    if chosen and not any(_is(each, chosen) for each in present):  # torch has a way to it that we lack
+    if chosen and not any(_is(each, chosen) for each in present):  # torch can see it, but our driver query cannot
         present.insert(0, SystemDevice(chosen.id, chosen.kind, chosen.name, None, chosen.specs or Specs(), {}))
     if chosen and chosen.kind == "cpu" and len(present) > 1 and runner.options.device is None:
         answer.warnings.append(
@@ -106,7 +106,7 @@ def _is(device: SystemDevice, chosen: DeviceInfo) -> bool:
 
 def _device(device: SystemDevice, peaks: Peaks) -> DeviceEntry:
     found = (device.id, device.kind, device.name, device.uuid, device.specs)
-    # That a processor is in no table of GPUs, and has no formula, goes without saying.
+    # A CPU is not expected to be in the table or to have derived peaks, so omit the notes that say so.
     notes = peaks.notes if peaks.card or device.kind != "cpu" else []
     return DeviceEntry(*found, peaks.card, _theoretical(peaks), notes)
 

@@ -72,13 +72,13 @@ def _thread_counts(most: int | None) -> list[int | None]:
 
 
 def _cache_levels(processor: dict[str, Scalar], threads: int, device: DeviceInfo) -> dict[str, int]:
-    """For each level a working set that lies well within it, and well beyond the level before."""
+    """For each cache level, a working set well within that level and well beyond the previous one."""
     levels, below = {}, 0
     for level in (1, 2, 3):
         size, instances = processor.get(f"l{level}_bytes"), processor.get(f"l{level}_instances")
         if isinstance(size, int) and isinstance(instances, int):
             capacity = size * math.ceil(instances * threads / (device.threads or 1))
-            # A virtual machine has less of a shared cache than it is told of.
+            # A virtual machine gets less of a shared cache than the CPU reports.
             working_set = bandwidth.probe_size_below(min(capacity // 2, 8 * below or capacity))
             if working_set > 1.5 * below:
                 levels[f"L{level}"] = working_set

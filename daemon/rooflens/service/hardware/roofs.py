@@ -13,7 +13,7 @@ from rooflens.store.ceilings import device_key
 from rooflens.store.database import Store
 from rooflens.worker.protocol import DeviceInfo
 
-BEATEN_PCT = 102.0  # a kernel above its measured roof may mean a ceiling taken in a noisy moment
+BEATEN_PCT = 102.0  # a kernel above its measured roof suggests that noise lowered the ceiling
 
 
 def load_table() -> table.CardTable:
@@ -33,7 +33,10 @@ class Roofs:
     async def place(
         self, timed: Timed, env: dict[str, str], measure: Measure | None, refresh: bool = True
     ) -> Placement:
-        """With no `measure`, the ceilings that are known have to do. Without `refresh`, only missing ones are taken."""
+        """Places timed work under its roofs, measuring ceilings as needed.
+
+        With no `measure`, only known ceilings are used. Without `refresh`, only missing ones are measured.
+        """
         work, device, notes = timed.work, timed.device, []
         if not (work.bytes or work.flops):
             return Placement()
@@ -56,7 +59,7 @@ class Roofs:
                     failures.append(f"The device's ceilings could not be measured: {error}")
             probes = [kept.probe(name) for name in needed]
             ceilings = kept.best(sizes[0] if sizes else None)
-            if not all(probes):  # half of a measured roof would read as the whole
+            if not all(probes):  # an incomplete measured roof would be mistaken for a complete one
                 ceilings.bandwidths, ceilings.matmul_tflops = [], {}
             return roofline.place(timed, ceilings, peaks, max((p.measured_at for p in probes if p), default=None))
 

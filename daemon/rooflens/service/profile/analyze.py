@@ -1,4 +1,4 @@
-"""Reads a saved report. A vendor's binary one goes through its tool, here or on a target."""
+"""Reads a saved report. A binary report is exported by its vendor's tool, here or on a target."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from rooflens.worker.common.tools import find_tool
 
 
 async def analyze(request: AnalyzeRequest, scope: Scope) -> Response:
-    """On this machine, unless a target is named, or the editor's target has to supply a tool that is missing here."""
+    """Reads the report on this machine, or on a target if one is named or an editor needs a tool missing here."""
     tool = reading.tool_for(request.file) if scope.context.editor else None
     if not request.target and (tool is None or find_tool(tool)):
         request = request.model_copy(update={"target": [LOCAL]})

@@ -21,7 +21,10 @@ def attribute(kernels: list[ProfiledKernel], sources: dict[str, str]) -> None:
 
 
 def _among(advice: Advice, sources: dict[str, str]) -> str | None:
-    """A binary has the path at which it was first compiled: a scratch folder's, or even another project's."""
+    """Finds the source file that the advice refers to.
+
+    A binary records the path where it was first compiled, which may be a scratch folder or even another project.
+    """
     if not (advice.path and advice.line):
         return None
     named = [path for path in sources if PurePath(path).name == PurePath(advice.path).name]

@@ -35,7 +35,7 @@ _SLOWED = "The profiler's own work is in these times. Benchmark it for the real 
 
 
 class _NoReport(CannotRun):
-    """The tool is at fault, so another may do."""
+    """The profiler itself failed to produce a report, so another profiler may succeed."""
 
 
 async def record(request: RecordRequest, scope: Scope) -> Response:
@@ -71,9 +71,9 @@ class _ProfileRecorder:
         self._command = request.command
 
     async def run(self, cwd: Path) -> None:
-        """`cwd` is where the names of outputs start from."""
+        """Records the profile. Output names are relative to `cwd`."""
         request, answer, possible = self._request, self.answer, self._request.possible_tools()
-        command_line(possible[0], request, not self._command)  # its mistakes are found before any queue is waited in
+        command_line(possible[0], request, not self._command)  # reject bad options before waiting in a queue
         answer.subject = shlex.join(self._command) or (self._selector.name if self._selector else None)
         reports = ReportFolder(Path(self._tree.root), cwd, request.output_dir, request.output)
         machine = await inspect_machine(self._runner)
@@ -116,7 +116,7 @@ class _ProfileRecorder:
         attribute(answer.kernels, answer.sources)
 
     def _outcome(self, transcript: Transcript, timeout: float, has_report: bool) -> protocol.ToolRan | None:
-        """None where it is the kernel or the command that failed, and there is nothing to read."""
+        """The profiler's outcome. None if the kernel or the command failed and left no report to read."""
         answer, tool = self.answer, self.answer.tool
         ran, failed, captured = (
             transcript.last(protocol.ToolRan),

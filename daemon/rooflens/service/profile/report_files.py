@@ -29,7 +29,7 @@ class ReportFolder:
 
     @contextlib.contextmanager
     def incoming(self) -> Iterator[Path]:
-        """Beside the reports, so that moving one in takes no time. Made first, so that no run is wasted."""
+        """A temporary folder beside the reports, so that moving is instant. Made first, so that no run is wasted."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             if self._is_ours and not os.path.lexists(ignore := self._folder / ".gitignore"):

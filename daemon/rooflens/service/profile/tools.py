@@ -35,7 +35,7 @@ class Machine:
         return tool == "torch" or any(each.name == tool for each in self.installed.profilers)
 
     def suited(self, of_kernel: bool) -> list[Tool]:
-        """Best first. A whole program has too many launches for ncu to be its first choice."""
+        """The profilers that suit the device, best first. For a command ncu is not first: it has too many launches."""
         vendors = _FOR_DEVICE.get(self.device.kind, ())
         return [*(vendors if of_kernel else reversed(vendors)), "torch"]
 
@@ -94,7 +94,7 @@ async def available_counters(runner: Runner, tool: str, chip: str | None = None)
 
 @contextlib.asynccontextmanager
 async def output_of(runner: Runner, job: protocol.RunToolJob, purpose: str) -> AsyncIterator[Path]:
-    """In a private folder, which goes afterwards: what nsys exports holds an environment."""
+    """Runs a tool and yields its output folder. It is private and temporary: nsys exports hold the environment."""
     with tempfile.TemporaryDirectory(prefix="rooflens-") as folder:
         timeout = runner.options.timeout
         ran = answer_of(await runner.run(job, timeout, Path(folder)), protocol.ToolRan, timeout)

@@ -32,7 +32,7 @@ class KernelEntry:
 
 @dataclass
 class TraceGroup:
-    """Traces of one thing, by what each is of: the kernel, its reference, torch.compile."""
+    """Related traces, keyed by what was traced: the kernel, its reference, or torch.compile."""
 
     title: str
     sides: dict[str, Trace]
@@ -49,15 +49,15 @@ class ProfileEntry:
 @dataclass
 class PageContents:
     title: str
-    folders: list[Path]  # that paths are shown from
+    folders: list[Path]  # paths are shown relative to these
     kernels: list[KernelEntry] = field(default_factory=list)
     traces: list[TraceGroup] = field(default_factory=list)
     profiles: list[ProfileEntry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    is_part: bool = False  # of a workspace
+    is_part: bool = False  # the page covers only part of a workspace
 
     def short_path(self, path: Path) -> str:
-        """With several folders, it begins with its folder's name."""
+        """The path to display. With several folders, it begins with its folder's name."""
         folder = next((folder for folder in self.folders if folder in path.parents), None)
         if folder is None:
             return path.name
@@ -66,6 +66,6 @@ class PageContents:
 
 @dataclass
 class ContentsResponse(TargetResponse):
-    """Never printed as it is: a front renders it, or lists its kernels."""
+    """The page's contents. A front renders them or lists their kernels, and never prints them as they are."""
 
     contents: PageContents | None = None

@@ -29,7 +29,7 @@ async def gather(request: ReportRequest, scope: Scope) -> ContentsResponse:
         listed = [await asyncio.to_thread(_kernels, collector, each, scope) for each in subjects]
         contents.title = ", ".join(map(_title, subjects, listed))
         contents.kernels = list({(each.path, each.kernel): each for kernels in listed for each in kernels}.values())
-    if context.editor:  # it adds the traces and profiles that it has in hand
+    if context.editor:  # the editor adds its own traces and profiles
         contents.folders, contents.is_part = context.editor.folders, request.files is None
         contents.title = contents.title or ", ".join(folder.name for folder in contents.folders)
     else:

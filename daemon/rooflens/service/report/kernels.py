@@ -25,14 +25,14 @@ class KernelCollector:
     store: Store
     warnings: list[str]
     buffers: dict[str, str] = field(default_factory=dict)  # unsaved text, by path
-    targets: Collection[str] = ()  # with none, all
+    targets: Collection[str] = ()  # empty means all targets
     with_history: bool = True
 
     def of_files(self, paths: Iterable[Path]) -> list[KernelEntry]:
         return [listed for path in paths for listed in self.of_file(path)]
 
     def of_file(self, path: Path, name: str | None = None) -> list[KernelEntry]:
-        """`name` is a kernel's id, its function's name, or the name that its results have."""
+        """Lists a file's kernels. `name` selects one by its id, its function's name, or the name in its results."""
         text = self._text(path) or ""
         outline, fingerprints = parsed(text)
         batches = self._batches(path) if outline.kernels else []

@@ -1,4 +1,4 @@
-"""Traces for the results page: an answer's sides, and those that are cached."""
+"""Groups traces for the results page, from a trace response or from the cache."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def of_answer(answer: TraceResponse, title: str, stale: bool) -> TraceGroup:
 async def cached(root: Path, scope: Scope, warnings: list[str]) -> list[TraceGroup]:
     """The project's shared traces, and the user's latest. The cache does not say which project those were for."""
     expressions, found = _shared_expressions(root, warnings), []
-    with contextlib.suppress(database.StoreUnavailable):  # gathering the kernels has said so
+    with contextlib.suppress(database.StoreUnavailable):  # gathering the kernels has already reported this
         expressions = scope.store.transact(partial(traces.latest_expressions, most=OWN_EXPRESSIONS)) + expressions
     for expression in dict.fromkeys(expressions):
         for trace, compiled in await cached_traces(expression, root, TRACES_OF_EXPRESSION, scope):

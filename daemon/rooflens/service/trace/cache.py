@@ -28,7 +28,7 @@ from rooflens.worker.protocol import Described, DeviceInfo, Fingerprinted, Trace
 FORMAT = 1
 FOLDER = Path(".rooflens", "traces")
 LARGEST_MB = 8
-BUSY_LIFETIME = timedelta(minutes=10)  # a time taken beside other work must not stay the one to beat
+BUSY_LIFETIME = timedelta(minutes=10)  # a trace recorded on a busy device must not be reused for long
 SHORTEST_US, LONGEST_US, MOST_WORK = 1e-4, 1e12, 1 << 80
 
 _REMEDY = "Delete it, or share the trace again."
@@ -40,7 +40,7 @@ class TraceRecord:
     format: int
     expression: str
     compiled: bool
-    key: str  # of everything that the trace depends on, bar the machine's own identity
+    key: str  # covers everything that the trace depends on, except the machine's identity
     dispatch: Dispatch
 
 
@@ -51,7 +51,7 @@ class DispatchConfig:
 
 
 class TraceCache:
-    """For one interpreter on one machine, as it is now."""
+    """The cached traces of one interpreter on one machine, in its current configuration."""
 
     def __init__(
         self, store: Store, fingerprint: Fingerprinted, device: str | None, root: Path, warnings: list[str]
@@ -109,7 +109,7 @@ class TraceCache:
 
 
 def key_of(expression: str, job: TraceJob, setup: DispatchConfig) -> str:
-    """Spelt out, so that a new field elsewhere cannot part stored traces from their keys."""
+    """The cache key. Fields are listed explicitly, so that adding one elsewhere does not invalidate stored traces."""
     device = setup.device
     operands = [[each.name, each.shape, each.dtype, each.below] for each in job.operands]
     hardware = [device.kind, device.hardware, device.threads, device.cache_bytes]
@@ -140,7 +140,7 @@ def has_any(store: Store, root: Path) -> bool:
 
 
 def of_expression(store: Store, expression: str, root: Path, most: int) -> list[tuple[TraceRecord, bool]]:
-    """For any shapes and on any device: the user's own, latest first, then the team's. True marks those."""
+    """An expression's traces for any shapes and device: the user's, latest first, then the team's (marked True)."""
     found: list[tuple[TraceRecord, bool]] = []
     with contextlib.suppress(StoreUnavailable):
         stored = store.transact(partial(traces.of_expression, expression=expression, most=most), wait=0.2)

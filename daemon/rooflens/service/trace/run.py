@@ -50,7 +50,7 @@ async def trace(request: TraceRequest, scope: Scope) -> Response:
 
 
 async def check_expression(request: ExpressionRequest, _scope: Scope) -> ExpressionResponse:
-    """Says which of its names need shapes, and checks any that are given. Nothing runs."""
+    """Reports which names in an expression need shapes, and checks any that are given. Nothing runs."""
     answer = ExpressionResponse(request.expression)
     with answer.keeping_errors():
         found = parse_expression(request.expression or "", request.shapes)
@@ -61,7 +61,7 @@ async def check_expression(request: ExpressionRequest, _scope: Scope) -> Express
 
 
 async def cached_traces(expression: str, root: Path, most: int, scope: Scope) -> list[tuple[Trace, bool]]:
-    """For any shapes and on any device, each with whether it is of torch.compile. Nothing runs."""
+    """An expression's cached traces for any shapes and device, each with whether it used torch.compile."""
     found = []
     for record, shared in await asyncio.to_thread(of_expression, scope.store, expression, root, most):
         trace = Trace(expression, from_cache=True, shared=shared)
@@ -100,7 +100,7 @@ class _Tracer:
         self._finish()
 
     async def kernel(self, selection: Selection) -> None:
-        """Never cached: it is the user's code that changes."""
+        """Traces a kernel and its reference. These traces are never cached, since the user's code keeps changing."""
         answer, job = self.answer, replace(self._job, tree=selection.tree, selector=selection.selector)
         if self._request.share or self._request.shapes or self._request.dtype or self._request.dtypes:
             raise CannotRun("A kernel's inputs come from its `args`, and its trace is not shared. Trace an expression.")
@@ -131,7 +131,7 @@ class _Tracer:
         return trace
 
     async def _setup(self, root: Path) -> tuple[TraceCache | None, DispatchConfig]:
-        """With a cache that knows this setup, torch is never imported."""
+        """Finds the cache and the dispatch configuration. If that is cached too, torch is never imported."""
         runner = self._runner
         if self._request.cache == "off":
             described = await runner.describe()
@@ -158,7 +158,7 @@ class _Tracer:
             trace.from_cache, trace.shared = record is not None, record is not None and own is None
         if record is None and (found := (await self._run(trace, job))[0]):
             record = TraceRecord(FORMAT, expression, job.compile, key, found)
-            # A worker that disagrees with the setup found another torch or device than the key describes.
+            # If the worker's device differs from the setup's, the cache key does not describe this trace.
             if cache and found.status == "ok" and found.device == setup.device:
                 await asyncio.to_thread(cache.keep, record, setup)
         if record:
@@ -174,8 +174,8 @@ class _Tracer:
     async def _run(
         self, trace: Trace, job: protocol.TraceJob
     ) -> tuple[Dispatch | None, protocol.TraceJob, protocol.Case | None]:
-        """Also returns the job as it finally ran, and the kernel's case."""
-        from rooflens.profilers.kineto.live import read_dispatch  # an answer from the cache does without it
+        """Runs a trace job. Returns the dispatch, the job as it finally ran, and the kernel's case."""
+        from rooflens.profilers.kineto.live import read_dispatch  # a cache hit does not need this import
 
         timeout = self._runner.options.timeout
         transcript = await self._runner.run(job, timeout)
@@ -219,7 +219,7 @@ async def fill(
     device: DeviceInfo,
     named: Peaks | None = None,
 ) -> None:
-    """The roofline is never stored: it follows today's peaks."""
+    """Copies a dispatch into the trace and adds its roofline, which always uses the current peaks."""
     copied = ("status", "message", "total_duration_us", "call_us", "kernels", "path", "inputs", "device", "cache")
     for name in (*copied, "runs", "measured_at"):
         setattr(trace, name, getattr(found, name))
@@ -241,5 +241,5 @@ async def fill(
 def _own_card(device: DeviceInfo) -> str | None:
     try:
         return load_table().resolve(device.kind, device.name, device.specs).card
-    except CannotRun:  # placing it says what is wrong with the user's table
+    except CannotRun:  # placing the trace reports what is wrong with the user's table
         return None

@@ -20,7 +20,7 @@ def files(named: str | None) -> list[str]:
 
 
 def aliases() -> list[str]:
-    """Patterns are left out."""
+    """The host aliases in the ssh config, without wildcard patterns."""
     pending, found = files(None), []
     seen: set[str] = set()
     while pending and len(seen) < MOST_FILES:

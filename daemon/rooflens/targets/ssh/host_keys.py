@@ -1,4 +1,4 @@
-"""Decides whether a host is who it says. No setting turns this off."""
+"""Verifies a host's key. No setting turns this off."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ _SSH_PORT = 22
 
 
 class HostKeys(asyncssh.SSHClient):
-    """Of one host. Holds the key that it offered, if that was not trusted."""
+    """The known keys of one host. Also holds the key that the host offered, if that key was not trusted."""
 
     def __init__(self, options: asyncssh.SSHClientConnectionOptions, named: str | None) -> None:
         config = options.config
         own = [named] if named else cast(list[str], config.get("UserKnownHostsFile", []))
-        # Those who send keys to /dev/null have turned checking off, which is not on offer.
+        # A known_hosts of /dev/null means "do not check", which Rooflens does not allow.
         own = [path for path in own if path != os.devnull] or _USUAL
         files = [*own, *cast(list[str], config.get("GlobalKnownHostsFile", _GLOBAL))]
         self._files = [Path(path).expanduser() for path in files]
-        # An alias stands in known_hosts with no port.
+        # An alias appears in known_hosts with no port.
         self._host, self._port = (
             (options.host_key_alias, _SSH_PORT) if options.host_key_alias else (options.host, options.port)
         )
@@ -35,7 +35,7 @@ class HostKeys(asyncssh.SSHClient):
 
     @property
     def name(self) -> str:
-        """As known_hosts spells it."""
+        """The host's name as known_hosts spells it."""
         return self._host if self._port == _SSH_PORT else f"[{self._host}]:{self._port}"
 
     def trusted(self) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
@@ -54,7 +54,7 @@ class HostKeys(asyncssh.SSHClient):
         return False
 
     def unknown(self) -> UnknownHost:
-        """Raises where another key is on record, or this one cannot be trusted at all."""
+        """Describes the unknown key for a prompt. Raises if another key is on record, or this one cannot be trusted."""
         holding = next((file for file in self._files if _known(file).match(self.name, "", None)[0]), None)
         offered = f" It now offers {self.offered.get_fingerprint()}." if self.offered else ""
         if holding:
@@ -85,6 +85,6 @@ def _known(file: Path) -> asyncssh.SSHKnownHosts:
     known = asyncssh.SSHKnownHosts()
     with contextlib.suppress(OSError):
         for line in file.read_text("utf-8-sig", "replace").splitlines():
-            with contextlib.suppress(ValueError):  # as OpenSSH does, one bad line spoils no other
+            with contextlib.suppress(ValueError):  # skip a bad line, as OpenSSH does
                 known.load(line)
     return known

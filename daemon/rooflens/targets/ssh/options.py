@@ -1,4 +1,4 @@
-"""What asyncssh is told of one host: the ssh config, read as leniently as OpenSSH reads it."""
+"""Builds asyncssh's options for one host, reading the ssh config as leniently as OpenSSH does."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ADDRESS = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?
 
 
 def settings_for(target: Target, address: str, is_last: bool) -> tuple[dict[str, Any], SSHClientConnectionOptions]:
-    """The arguments of `connect`, and what they come to. A jump host is not the last, and has only the config."""
+    """The arguments for `connect`, and the resolved options. A jump host (not `is_last`) uses only the ssh config."""
     parts = _ADDRESS.fullmatch(address)
     host, user, port = (
         (parts["bracketed"] or parts["host"], parts["user"], parts["port"])
@@ -39,7 +39,7 @@ def settings_for(target: Target, address: str, is_last: bool) -> tuple[dict[str,
         config = SSHClientConnectionOptions(**settings, client_keys=None).config
         named = [target.identity_file] if is_last and target.identity_file else []
         keys = named or _existing(config.get("IdentityFile", []))
-        # A public key only picks one of the agent's. With no keys at all, the usual ones and the agent are tried.
+        # A public key only selects one of the agent's keys. With no keys, the default ones and the agent are tried.
         settings["client_keys"] = [key for key in keys if config.get("IdentitiesOnly") or not key.endswith(".pub")]
         settings["client_certs"] = _existing(config.get("CertificateFile", []))
         if variable := re.fullmatch(r"SSH_AUTH_SOCK|\$(\w+)", str(config.get("IdentityAgent"))):

@@ -51,7 +51,7 @@ async def start(target: Target, consent: Consent | None) -> Link:
 
 
 class _Route:
-    """The connections to a host and to those that it is reached through, each with its key checked."""
+    """The connections to a host and to its jump hosts, each with its host key checked."""
 
     def __init__(self, target: Target, consent: Consent | None) -> None:
         self._target = target

@@ -31,8 +31,8 @@ _HOW_TO_SEND = "`include` under [tool.rooflens] in pyproject.toml"
 
 
 def pack(job: protocol.Job, sync: SyncOptions, target: str) -> Bundle | None:
-    """None for a job that has no files."""
-    # The first has none either, but that way checking a target tries its cache.
+    """Packs a job for a target. Returns None for a job that has no files."""
+    # FindToolsJob has no files either, but packing it makes a check of the target test its cache.
     if isinstance(job, protocol.FindToolsJob | protocol.RunToolJob):
         return Bundle(job, "/", SyncOptions(), target)
     tree = protocol.tree_of(job)
@@ -52,7 +52,10 @@ class Bundle:
 
     @property
     def notes(self) -> list[str]:
-        """Code that finds a file missing may well go on without it, and take another time."""
+        """Notes on files that were not sent.
+
+        Code may carry on without a missing file, and its time would then differ.
+        """
         notes = []
         if unsent := self._listed(self._unsent - self._project.withheld):
             notes.append(
@@ -72,7 +75,7 @@ class Bundle:
             try:
                 with io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as file:
                     yield from transfer.chunks(digest, file)
-            except OSError:  # the target finds that it is not what was promised
+            except OSError:  # the target will find that the contents do not match the hash
                 yield transfer.FileChunk(digest, "", True)
 
     def text(self, digest: str) -> str | None:
@@ -106,7 +109,7 @@ class Bundle:
         return job
 
     def _command(self, job: protocol.ProfileJob) -> protocol.ProfileJob:
-        """A command brings its program and the source that it names. Its data goes only through `include`."""
+        """Packs a command's program and the source files that it names. Data files are sent only through `include`."""
         command = CommandFiles(job.command, job.tree.root, job.tree.cwd)
         self._included += [path for path in command.programs if not (is_code(path) or self._project.is_private(path))]
         tree = self._version(job.tree, [], command)
@@ -115,7 +118,10 @@ class Bundle:
         return replace(job, tree=tree, command=["python", *words[1:]] if command.is_own_python else words)
 
     def _version(self, tree: SourceTree, entries: list[str], command: CommandFiles | None = None) -> SourceTree:
-        """Today's text is laid out as files. An earlier version's is laid over those, as it is at home."""
+        """Packs one version.
+
+        The current text becomes files, and an earlier version overlays them, as it does locally.
+        """
         dependencies, manifest, earlier = Dependencies(tree, self._project, self._python), self.manifest, {}
         dependencies.gather(entries, filter(is_code, self._included), command)
         data = {path: tree.buffers.get(path) for path in self._included if path not in dependencies.contents}
@@ -148,7 +154,7 @@ class Bundle:
         return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
     def _marked(self, path: str) -> str:
-        """One outside the project is the target's own."""
+        """Marks a path as part of the sent tree. A path outside the project refers to the target's own file."""
         return TREE + path if inside(f"{path}/", self.manifest.root) else path
 
     def _hold(self, contents: bytes) -> str:

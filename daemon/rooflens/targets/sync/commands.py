@@ -20,12 +20,12 @@ class CommandFiles:
 
     @property
     def is_own_python(self) -> bool:
-        """Such as .venv/bin/python, which stands for the target's."""
+        """Whether the program is the project's Python, such as .venv/bin/python, which the target's replaces."""
         return bool(self._in_project(self.words[:1]) and re.fullmatch(r"python[\d.]*", os.path.basename(self.words[0])))
 
     @cached_property
     def files(self) -> list[str]:
-        """Also those in a shell's -c line, and in the shell scripts among them."""
+        """The files that the command names, including those in a shell's -c line and in the shell scripts it names."""
         named = self._in_project([*self.words[self.is_own_python :], *_paths_in(" ".join(self.words[1:]))])
         scripts = [
             Path(path).read_text(errors="replace")
@@ -33,7 +33,7 @@ class CommandFiles:
             if path.endswith(".sh") and os.access(path, os.R_OK)
         ]
         named += self._in_project(_paths_in("\n".join(scripts)))
-        if any("pytest" in word for word in self.words):  # it imports these, which nothing names
+        if any("pytest" in word for word in self.words):  # pytest imports these implicitly
             folders = {folder for path in named for folder in Path(path).parents}
             named += self._in_project([str(folder / "conftest.py") for folder in folders])
         return list(dict.fromkeys(named))

@@ -65,7 +65,7 @@ class Dependencies:
         yield from self._follow(os.path.join(command.cwd, "-c"), references.in_python(command.code))
 
     def _elsewhere(self) -> Iterator[str]:
-        """For imports that lie in none of the usual folders."""
+        """Searches for imports that are in none of the usual folders."""
         waiting = [each for each in self._unresolved if each.parts and each.parts[0] not in _NEVER_THE_PROJECTS]
         self._unresolved = set()
         holders = installed.holders(self._python, {each.parts[0] for each in waiting})
@@ -104,7 +104,7 @@ class Dependencies:
         for name in found.includes:
             near = [os.path.join(base, sub, name) for base in (folder, *self._near) for sub in ("", "include")]
             beside = [p for p in map(os.path.normpath, near) if self._exists(p)]
-            # Which folders the compiler will be given is not known, so every header of that name goes.
+            # The compiler's include folders are not known, so every header of that name is sent.
             for header in beside[:1] if beside[:1] == [os.path.normpath(near[0])] else beside + self._by_tail(name):
                 if is_code(header) or not self._project.is_private(header):
                     yield header
@@ -132,17 +132,17 @@ class Dependencies:
             yield from filter(self._exists, (f"{base}/__init__.py", f"{base}.py"))
             self.named_data.update(
                 glob.glob(f"{glob.escape(base)}.*so")
-            )  # built for this machine, so never sent unasked
+            )  # built for this machine, so sent only by `include`
 
     def _anywhere(self, what: Import) -> Iterator[str]:
-        """For code that adds folders to sys.path."""
+        """Searches the whole project, for code that adds folders to sys.path."""
         tails = [f"{'/'.join(what.parts[:n])}{end}" for n in (1, 2) for end in (".py", "/__init__.py")]
         for tail in tails:
             for path in self._by_tail(tail):
                 yield from self._along(path.removesuffix(f"/{tail}"), what.parts)
 
     def _imported_by_name(self, folder: str, text: str) -> Iterator[str]:
-        """A whole name, or the start of one that is finished at run time."""
+        """Finds the modules that a string may import: a whole name, or a prefix that is completed at run time."""
         if named := re.fullmatch(r"(\.*)([\w.]*)([{%].*)?", text):
             what = Import(len(named[1]), tuple(filter(None, named[2].split("."))))
             is_open = bool(named[3]) or text.endswith((".", "_"))
@@ -189,7 +189,7 @@ class Dependencies:
         real = os.path.realpath(path)
         if (text := self._tree.buffers.get(path, self._tree.buffers.get(real))) is not None:
             return encode_source(text)
-        # A link called a.h may lead to a key.
+        # A symlink called a.h may point to a secret key.
         if (
             not self._exists(path)
             or is_installed(path[len(self._tree.root) :])
@@ -207,7 +207,7 @@ class Dependencies:
 
 
 def _search_path(root: str) -> list[str]:
-    """Where an editable install or PYTHONPATH finds the project's packages here, and nothing would there."""
+    """The project folders that an editable install or PYTHONPATH puts on the path here, but not on the target."""
     named = [os.path.realpath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     folders = [*named, *([f"{root}/src"] if not os.path.isfile(f"{root}/src/__init__.py") else [])]
     return [folder for folder in dict.fromkeys(folders) if inside(folder, root) and os.path.isdir(folder)]

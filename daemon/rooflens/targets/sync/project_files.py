@@ -1,4 +1,4 @@
-"""Finds files in a project by name or pattern, and keeps its secrets at home."""
+"""Finds files in a project by name or pattern, and withholds files that may be secret."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ class ProjectFiles:
         self.withheld: set[str] = set()  # what `include` matched, and may not send
 
     def is_private(self, path: str) -> bool:
-        """Outside the project, hidden, or named like a secret; by its own name or that of what it links to."""
+        """Whether the file, or what it links to, is outside the project, hidden, or named like a secret."""
         return any(
             not inside(each, self.root) or _SECRET.search(each[len(self.root) :])
             for each in (path, os.path.realpath(path))
         )
 
     def ending_in(self, tail: str) -> list[str]:
-        """`tail` may hold wildcards. Nothing private is found by a search."""
+        """Finds the files whose paths end in `tail`, which may hold wildcards. Private files are never returned."""
         tail = re.sub(r"^(\.{0,2}/)+", "", tail)
         name = os.path.basename(tail)
         names = fnmatch.filter(self._by_name, name) if glob.has_magic(name) else [name]
@@ -46,7 +46,7 @@ class ProjectFiles:
         ]
 
     def included(self, patterns: Iterable[IncludePattern]) -> Iterator[str]:
-        """A private file is taken only where a pattern is its very name."""
+        """Yields the files that the patterns match. A private file is included only if a pattern names it exactly."""
         for pattern, given_in in patterns:
             folder = given_in or self.root
             if os.path.isabs(pattern) or ".." in pattern.split("/"):

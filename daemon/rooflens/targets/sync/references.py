@@ -16,7 +16,7 @@ _ALTERS_PATH = re.compile(r"sys\.path|addsitedir|from sys import.*\bpath")
 
 class Import(NamedTuple):
     level: int  # the dots before a relative one
-    parts: tuple[str, ...]  # the last may be no module, but a name in one
+    parts: tuple[str, ...]  # the last may be a name in a module, not a module
 
 
 class References(NamedTuple):

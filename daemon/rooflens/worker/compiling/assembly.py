@@ -1,4 +1,4 @@
-"""Facts from the text that GPU compilers write: PTX, ptxas's log, cuobjdump's, and AMD's assembly."""
+"""Parses the text that GPU compilers write: PTX, ptxas's log, cuobjdump's listing and AMD's assembly."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def matrix_operands(assembly: str) -> str | None:
 
 
 def declared_local_bytes(ptx: str) -> int:
-    """The stack that the source itself needs, as sine's slow path and printing do. It holds no spills."""
+    """The stack bytes that the PTX itself declares, as for sine's slow path or printing. These are not spills."""
     return sum(-(-int(size) // 8) * 8 for size in re.findall(r"\.local[^;\[]*__local_depot\d+\[(\d+)\]", ptx))
 
 
@@ -68,7 +68,7 @@ def ptx_entries(ptx: str) -> dict[str, PtxEntry]:
 
 
 def ptxas_usage(log: str) -> dict[str, ResourceUsage]:
-    """By mangled name, from `ptxas -v`."""
+    """Parses `ptxas -v` into each kernel's resources, by mangled name."""
     found = {}
     for part in log.split("Compiling entry function '")[1:]:
         name = part.partition("'")[0]
@@ -82,7 +82,7 @@ def ptxas_usage(log: str) -> dict[str, ResourceUsage]:
 
 
 def cuobjdump_usage(listing: str) -> list[tuple[str, ResourceUsage]]:
-    """From `cuobjdump -res-usage`. A library lists a kernel once for each architecture."""
+    """Parses `cuobjdump -res-usage`. A library lists a kernel once for each architecture."""
     found, arch = [], None
     rows = r"^arch = (sm_\d+)|Function ([^\s:]+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+)"
     for new_arch, name, *figures in re.findall(rows, listing, re.MULTILINE):
@@ -103,5 +103,5 @@ def _number(pattern: str, text: str) -> int | None:
 
 
 def _unescape(quoted: str) -> str:
-    """PTX writes the bytes of a path beyond ASCII in octal."""
+    """Decodes a path from PTX, which writes non-ASCII bytes in octal."""
     return quoted.encode().decode("unicode_escape").encode("latin-1", "replace").decode(errors="replace")

@@ -16,7 +16,7 @@ _SYSTEM_FOLDERS = ("/usr/lib", "/lib", "/usr/local/cuda", "/opt/rocm")
 
 
 def demangle(names: list[str]) -> list[str]:
-    """Without the parameters, unless they alone tell two kernels apart."""
+    """Demangles the names. Parameters are dropped, unless they are all that distinguishes two kernels."""
     program = find_tool("c++filt") or find_tool("cu++filt")
     if not (program and names):
         return names

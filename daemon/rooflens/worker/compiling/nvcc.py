@@ -52,7 +52,7 @@ def run(request: CompileCudaJob, scratch: str, emit: Callable[[Event], None]) ->
 
 
 class _Build:
-    """nvcc hands its arguments to a shell, so the user's paths reach it only as links and an #include."""
+    """One nvcc build. nvcc passes its arguments to a shell, so users' paths reach it only via links and #include."""
 
     def __init__(self, request: CompileCudaJob, mirror: Mirror, folder: str) -> None:
         self.folder = folder

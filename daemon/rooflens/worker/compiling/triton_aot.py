@@ -1,7 +1,7 @@
-"""Compiles Triton kernels for a GPU that is not here.
+"""Compiles Triton kernels ahead of time, with no GPU.
 
-Triton compiles a kernel for the types and constants of a launch. So each kernel is called
-once, on CPU tensors, and every launch is compiled and then skipped.
+Triton compiles a kernel for the types and constants of a launch. So each kernel is called once, on CPU tensors, and
+every launch is compiled but not run.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class _Compiler:
         autotuner.run = lambda tuner, *args, **kwargs: self._compile_candidates(tuner, args, kwargs)
 
     def _compile_candidates(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Choosing one would take a GPU to time them on."""
+        """Compiles the autotuner's configurations without choosing one, which would need a GPU."""
         tuner.nargs = dict(zip(tuner.arg_names, args))
         configs, name = list(tuner.prune_configs(kwargs)), tuner.base_fn.__name__
         if len(configs) > MOST_CONFIGS:

@@ -12,7 +12,7 @@ from rooflens.worker.compiling import assembly, binaries
 from rooflens.worker.failures import printable
 from rooflens.worker.protocol import Resources
 
-Locate = Callable[[str], str]  # from a path that ran to the editor's
+Locate = Callable[[str], str]  # maps a path in the job to the editor's path
 
 
 @dataclass
@@ -36,7 +36,7 @@ class LaunchRecorder:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """For a call that has been made before, so that the autotuner has chosen."""
+        """Records Triton launches. Use it on a call that has run before, so that autotuning is finished."""
 
         def launched(function: Any, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             if compiled is not None and not kwargs.get("warmup"):
@@ -84,7 +84,7 @@ def _add_nvidia(found: Resources, asm: Any) -> None:
         found.registers, found.local_bytes = usage.registers, usage.local_bytes
     ptx = asm.get("ptx", "")
     found.matrix = assembly.matrix_operands(ptx)
-    # Triton's n_spills is the whole stack, which a kernel that only takes a sine may have too.
+    # Triton's n_spills measures the whole stack, which a kernel may also use without spilling, as for a sine.
     stack, declared = found.local_bytes, assembly.declared_local_bytes(ptx)
     if stack == 0 or (stack and ptx and stack > declared):
         found.spill_bytes = stack and stack - declared

@@ -1,1 +1,1 @@
-"""Counts the FLOPs and least bytes of one call by watching torch's ops. `work` is the way in."""
+"""Counts the FLOPs and minimum bytes of one call by watching torch's ops. `work` is the entry point."""

@@ -29,7 +29,7 @@ def choose_unit(
     elif launched is not None and given is not None and given.itemsize < dtype.itemsize and not dtype.is_complex:
         dtype = given  # a reference may widen its operands, but the kernel need not
     work.dtype = None if dtype is None else dtype_name(dtype)
-    # Triton's dot follows its own arguments, not torch's settings, and its instructions show which.
+    # Triton's dot ignores torch's precision settings, so read the precision from its instructions.
     instructions = {each.matrix for each in launched or ()}
     if dtype == torch.float32:
         allowed = device.tf32(counted.mostly)
@@ -43,7 +43,7 @@ def _operand_dtype(largest_first: list[torch.Tensor]) -> torch.dtype | None:
     operands = [tensor for tensor in largest_first if tensor.is_floating_point() or tensor.dtype == torch.int8]
     if not operands:
         return None
-    # Eight-bit weights that meet wider activations are widened to them.
+    # 8-bit weights are widened to the activations' dtype.
     matrices = [tensor.dtype for tensor in operands if tensor.dim() > 1][:2]
     if operands[0].element_size() == 1 and matrices:
         return max(matrices, key=lambda dtype: dtype.itemsize)

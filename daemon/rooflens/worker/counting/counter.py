@@ -1,4 +1,4 @@
-"""Runs a function once and adds up what torch dispatches, refusing to guess at what it cannot see."""
+"""Runs a function once and counts the ops that torch dispatches. Work outside torch makes a count unknown."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from rooflens.worker.dispatch_mode import DispatchMode, eager
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.tensors import is_dense, walk
 
-# Through these, memory leaves torch's sight.
+# These methods expose a tensor's memory to code outside torch.
 _ESCAPES = ("data_ptr", "numpy", "tolist")
 _RAW_MEMORY = "it hands raw memory to code outside torch, as a Triton launch does"
 _TORCH_LIBRARIES = ("aten", "prim", "prims")
@@ -84,7 +84,7 @@ class _Ops(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not self.inside_op and _is_composite(func):  # under inference_mode these arrive whole
+        if not self.inside_op and _is_composite(func):  # inference_mode does not decompose these
             with self:
                 return func.decompose(*args, **kwargs)
         self.inside_op = True
@@ -130,7 +130,7 @@ def _is_composite(func: Any) -> bool:
 
 
 class _Calls(TorchFunctionMode):
-    """Sees attention whole, whichever ops a device breaks it into."""
+    """Counts attention as one call, whichever ops a device decomposes it into."""
 
     def __init__(self, ops: _Ops) -> None:
         super().__init__()
@@ -179,7 +179,7 @@ class _Calls(TorchFunctionMode):
 
 @contextlib.contextmanager
 def _watch_raw_access(ops: _Ops) -> Iterator[None]:
-    """Notices work that no op shows. A function mode would not do: it is off throughout backward."""
+    """Detects work that bypasses torch's ops. A function mode cannot, because it is off during backward."""
 
     def profile(frame: types.FrameType, event: str, function: Any) -> None:
         if ops.inside_op or ops.hidden:
@@ -193,7 +193,7 @@ def _watch_raw_access(ops: _Ops) -> Iterator[None]:
             is_pybind = type(owner).__name__ == "PyCapsule" or "pybind11" in type(owner).__name__
             if is_pybind and module.partition(".")[0] not in ("torch", "optree", "None"):
                 ops.hidden = f"it calls the native extension {module}"
-            # Reading a few lengths or offsets is no work.
+            # Reading a few lengths or offsets does not count as work.
             elif isinstance(owner, torch.Tensor) and function.__name__ in _ESCAPES and owner.numel() > 64:
                 ops.hidden = _RAW_MEMORY
 

@@ -1,7 +1,7 @@
 """FLOPs of one aten op.
 
-A multiply-add is two. Any other elementwise function is one for each result, however hard it is to
-compute, and a reduction one for each element read. Moving, selecting and converting data are free.
+A multiply-add counts as two. Any other elementwise function counts as one per result, however costly it is, and a
+reduction as one per element read. Moving, selecting and converting data count as zero.
 """
 
 from __future__ import annotations
@@ -94,13 +94,13 @@ _PRODUCTS = {
 
 
 def base_name(func: Any) -> str:
-    """The same for `add`, `add_` and `add.out`."""
+    """The op's name without its variant: the same for `add`, `add_` and `add.out`."""
     name = str(func.overloadpacket.__name__)
     return name if name.endswith("__") else name.removesuffix("_")
 
 
 def cost_of(func: Any, named: dict[str, Any], result: Any) -> Cost | None:
-    """None for an op with no formula."""
+    """The FLOPs of one op, or None if it has no formula."""
     name = base_name(func)
     outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
     operands = [leaf for leaf in tree_leaves(named) if isinstance(leaf, torch.Tensor)]
@@ -145,7 +145,7 @@ def cost_of(func: Any, named: dict[str, Any], result: Any) -> Cost | None:
 
 
 def attention(named: dict[str, Any]) -> Cost:
-    """Its two matmuls, over the pairs that a causal mask leaves. By convention the softmax is left out."""
+    """The FLOPs of attention's two matmuls, minus causally masked pairs. By convention, softmax is not counted."""
     query, key, value = named["query"], named["key"], named["value"]
     queries, keys = query.shape[-2], key.shape[-2]
     pairs = queries * keys
@@ -170,7 +170,7 @@ def _product(name: str, named: dict[str, Any], output: torch.Tensor) -> Cost:
 def _convolution(named: dict[str, Any], outputs: list[torch.Tensor]) -> Cost:
     weight = named["weight"]
     output = named["grad_output"] if "grad_output" in named else outputs[0]
-    # Each element on the side that owns the weight's first dimension meets one whole filter.
+    # Each output element (each input element, if transposed) is multiplied with one whole filter.
     one_pass = 2 * (named["input"] if named["transposed"] else output).numel() * math.prod(weight.shape[1:])
     *passes, bias = named.get("output_mask", (True, named.get("bias") is not None))
     return Cost(one_pass * sum(passes), output.numel() * bias, weight.dtype)

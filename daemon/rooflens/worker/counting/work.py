@@ -21,7 +21,10 @@ from rooflens.worker.protocol import Resources, Work
 def find_work(
     benchmark: Benchmark, inputs: Inputs, device: Device, launched: Sequence[Resources], written: Collection[str]
 ) -> Work:
-    """`launched` and `written` are the Triton kernels that the kernel ran, and the arguments that it changed."""
+    """Finds the FLOPs and bytes of one call.
+
+    `launched` lists the Triton kernels that the kernel ran, and `written` the arguments that it changed.
+    """
     declared_flops = _declared("flops_per_call", benchmark.flops_per_call, inputs)
     declared_bytes = _declared("bytes_per_call", benchmark.bytes_per_call, inputs)
     counted = try_count(benchmark.ref or benchmark.function, inputs, device)
@@ -44,7 +47,7 @@ def find_work(
 
 
 def counted_work(counted: Count, inputs: Inputs, device: Device, launched: Sequence[Resources] | None) -> Work:
-    """`launched` are a kernel's Triton launches, or None where the counted function is itself what ran."""
+    """Builds `Work`. `launched` is the kernel's Triton launches, or None if the counted function is what ran."""
     work = Work(counted.flops, counted.bytes, matmul_flops=counted.matmul_flops, unknown=counted.unknown)
     work.flops_source = None if counted.flops is None else "counted"
     work.bytes_source = None if counted.bytes is None else "counted"
@@ -55,7 +58,7 @@ def counted_work(counted: Count, inputs: Inputs, device: Device, launched: Seque
 
 
 def _in_place(counted: Count, inputs: Inputs, written: Collection[str]) -> int:
-    """The kernel's own bytes in place. Its reference may return what the kernel overwrites an input with."""
+    """The bytes that the kernel updates in place, even if its reference is out-of-place."""
     if counted.updated_bytes:
         return counted.updated_bytes
     overwritten = {label: inputs.arguments[label] for label in written if not inputs.arguments[label].region.is_output}
@@ -80,7 +83,7 @@ def try_count(function: Callable[..., Any], inputs: Inputs, device: Device) -> C
     try:
         with device.memory_guard():
             return count(function, inputs)
-    except Exception as error:  # the measurement stands without a count
+    except Exception as error:  # the timing is still valid without a count
         return Count(unknown=f"counting raised {summarize(error)}")
     finally:
         inputs.restore()

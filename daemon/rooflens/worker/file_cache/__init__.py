@@ -1,1 +1,1 @@
-"""The private cache on a target, from which a job's files are laid out as they lie beside the editor."""
+"""The private cache on a target, from which a job's files are written in the same layout as on the editor's machine."""

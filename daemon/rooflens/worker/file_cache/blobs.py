@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 KEPT_SECONDS = 14 * 24 * 3600
 KEPT_BYTES = 1 << 30
-IN_USE_SECONDS = 3600  # another worker may be about to lay it out
+IN_USE_SECONDS = 3600  # another worker may be about to use a file this recent
 
 
 class DigestMismatch(Exception):
@@ -20,7 +20,7 @@ class DigestMismatch(Exception):
 
 
 def private_folder(named: str | None, fallback: str) -> str:
-    """`fallback` serves where the usual place cannot be written, as in many containers."""
+    """Creates the cache folder. `fallback` is used if the usual place is not writable, as in many containers."""
     if named:
         return _make_private(os.path.join(os.path.expandvars(os.path.expanduser(named)), "rooflens-target"))
     usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
@@ -46,7 +46,7 @@ class Blobs:
         return os.path.join(self._folder, digest)
 
     def missing(self, digests: Iterable[str]) -> list[str]:
-        """Marks the others as used."""
+        """Returns the digests that are not in the cache, and marks the others as used."""
         absent = []
         for digest in dict.fromkeys(digests):
             try:
@@ -60,7 +60,7 @@ class Blobs:
             return file.read()
 
     def add(self, digest: str, parts: Iterable[bytes]) -> None:
-        """Whole, or not at all."""
+        """Stores one file atomically."""
         os.makedirs(self._folder, 0o700, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(dir=self._folder, prefix="partial-")
         try:

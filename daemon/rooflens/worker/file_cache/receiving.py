@@ -1,4 +1,4 @@
-"""Turns a manifest into a job with this machine's paths, and that job's events back into the editor's."""
+"""Maps a manifest to a job with this machine's paths, and maps that job's events back to the editor's paths."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class JobFiles:
         return json.dumps(text)
 
     def _parts(self) -> Iterator[bytes]:
-        """Of the next file: they come in the order in which they were asked for."""
+        """Yields the chunks of the next file. Files arrive in the order in which they were requested."""
         while True:
             while not self._link.requests and not self._link.closed:
                 self._link.wait()

@@ -20,7 +20,7 @@ LEDGER = "ledger-1.json"  # by path: the digest, size and time of what was last 
 
 
 class Tree:
-    """One worker's alone until it is closed: another window may be running other text at the same paths."""
+    """A copy of the project's files, locked to one worker until closed: another window may have other text."""
 
     def __init__(self, trees: str, root: str, fallback: str) -> None:
         self._lock: int | None = None
@@ -33,7 +33,7 @@ class Tree:
         try:
             with open(ledger) as file:
                 self._ledger = json.load(file)
-            os.unlink(ledger)  # so that being cut short leaves no record that is false
+            os.unlink(ledger)  # so that an interrupted update leaves no outdated ledger
         except (OSError, ValueError):
             self._ledger = {}
             shutil.rmtree(self.prefix, ignore_errors=True)
@@ -62,7 +62,7 @@ class Tree:
             shutil.rmtree(place, ignore_errors=True)
             os.makedirs(os.path.dirname(place), exist_ok=True)
             shutil.copyfile(blobs.path(digest), place)
-            # Builds go by time. Other contents must look new, and the same ones put back must not.
+            # Build tools compare modification times, so changed contents get a new time and identical ones keep theirs.
             if last and last[0] == digest and isinstance(last[2], int):
                 modified = modified or last[2]
         if modified:
@@ -70,7 +70,7 @@ class Tree:
         self._ledger[path] = [digest, *_stamp(place)]
 
     def _claim(self, trees: str, root: str) -> str | None:
-        """None on a file system that has no locks."""
+        """Locks a free folder for this project and returns it. None on a file system that has no locks."""
         name = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
         for number in itertools.count():
             slot = os.path.join(trees, f"{name}-{number}")

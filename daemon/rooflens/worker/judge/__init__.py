@@ -1,1 +1,1 @@
-"""Decides whether a kernel computes what its reference does. `trials` is the way in."""
+"""Decides whether a kernel computes what its reference does. `trials` is the entry point."""

@@ -1,4 +1,4 @@
-"""Two things that only the inputs can tell: a small update gone wrong, and a tie broken another way."""
+"""Checks that need the inputs: whether a small update is wrong, and whether indices differ only in ties."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import torch
 
 from rooflens.worker.judge.closeness import rms
 
-SMALL_UPDATE = 0.05  # of the values that it changes; a larger one shows in the values themselves
+SMALL_UPDATE = 0.05  # relative to the values it changes; the ordinary check catches a larger update
 LEAST_UPDATE_ERROR = 0.02
 
 
@@ -43,7 +43,7 @@ def wrong_update_share(
     if not size > (0 if exact is not None else 4 * rounding):
         return None
     applied, by_reference = share(got, update), share(expected, update)
-    # Rounding scatters the estimate, and swallows part of an update of its own size.
+    # Rounding adds noise to the estimate, and loses part of an update that is as small as a rounding error.
     doubt = 4 * rounding / size / update.numel() ** 0.5 + min(rounding / size, 0.4) * by_reference
     if min(abs(applied - 1), abs(applied - by_reference)) > LEAST_UPDATE_ERROR + doubt and by_reference > 0:
         return applied / by_reference
@@ -51,7 +51,7 @@ def wrong_update_share(
 
 
 def differ_only_in_ties(got: torch.Tensor, expected: torch.Tensor, inputs: Iterable[torch.Tensor]) -> bool:
-    """Whether both are indices that rank an input, and pick equal values from it."""
+    """Whether both results are indices that rank an input, and select equal values from it."""
     if expected.dtype not in (torch.int32, torch.int64) or min(int(got.min()), int(expected.min())) < 0:
         return False
     for values in (tensor for tensor in inputs if not tensor.is_complex() and tensor.element_size() > 1):

@@ -1,8 +1,8 @@
-"""Whether two tensors agree as closely as their dtype, and the reference's own error, allow.
+"""Decides whether two tensors agree within the tolerance set by their dtype and the reference's own error.
 
-An element's error is its distance from the nearer of the reference and the float64 truth, over its
-weight: its own magnitude plus the typical magnitude around it. So a tolerance means the same for a
-wide softmax as for a matmul, and a few huge values (a mask's -1e9) cannot hide the rest.
+An element's error is its distance from the reference or from the float64 result, whichever is nearer. That is divided
+by the element's weight: its own magnitude plus the typical magnitude around it. So a tolerance means the same for a
+wide softmax as for a matmul, and a few huge values (a mask's -1e9) cannot hide other errors.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import torch
 
 OWN_RMS_FACTOR = 3.0
 OWN_PEAK_FACTOR = 4.0
-# Slack beyond this share of an element's weight means that it sits on a step, such as a tie in argmax.
+# An element whose slack exceeds this share of its weight is at a discontinuity, such as a tie in argmax.
 STEP = 0.05
 MOST_STEPS = 0.001
 LEAST_ELEMENTS_FOR_BIAS = 256
@@ -27,7 +27,7 @@ _ROW_SAMPLE = 16
 class ErrorLimits(NamedTuple):
     rms: float
     peak: float
-    bias: float  # of the mean error away from zero, which rounding does not have
+    bias: float  # limit on the mean error away from zero; rounding error has no such bias
 
 
 @dataclass
@@ -41,8 +41,8 @@ class Evidence:
 def floors(dtype: torch.dtype) -> ErrorLimits:
     eps = torch.finfo(dtype).eps
     if eps < 1e-6:
-        # Wide types are their own accumulators, so another summation order costs many units in
-        # the last place. For float32 this is 2e-5, a fifth of what TF32 or float16 rounding costs.
+        # float32 and float64 accumulate in their own type, so a different summation order costs many ULPs. For float32
+        # this tolerance is 2e-5, a fifth of the error of TF32 or float16 rounding.
         return ErrorLimits(170 * eps, 2000 * eps, 170 * eps)
     if eps < 1e-2:
         return ErrorLimits(0.8 * eps, 8 * eps, 0.4 * eps)
@@ -85,7 +85,10 @@ def find_errors(
 def outside_tolerance(
     got: torch.Tensor, expected: torch.Tensor, precision: torch.dtype, rtol: float | None, atol: float | None
 ) -> torch.Tensor | None:
-    """The user's own rule. With `rtol` alone, elements near zero are held to the typical magnitude."""
+    """A mask of the elements outside the user's own tolerance, or None if there are none.
+
+    With `rtol` alone, the tolerance for elements near zero is relative to the typical magnitude.
+    """
     if not expected.is_floating_point():
         got, expected, precision = got.cpu().double(), expected.cpu().double(), torch.float64
     if atol is None:
@@ -97,7 +100,7 @@ def outside_tolerance(
 
 
 def difference(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """Zero where both hold the same infinity or both NaN; infinite where only one is finite."""
+    """`left - right`, but zero where both hold the same infinity or NaN, and infinite where only one is finite."""
     delta = left - right
     if math.isfinite(float(delta.sum())):
         return delta
@@ -112,7 +115,7 @@ def weights(expected: torch.Tensor, truth: torch.Tensor | None, precision: torch
     if magnitude.dim() < 2 or magnitude.shape[-1] < 4:
         return magnitude.add_(typical)
     columns = magnitude[..., :: max(1, magnitude.shape[-1] // _ROW_SAMPLE)]
-    # A row's largest value is left out however often it occurs, as a mask's filler would be.
+    # Leave out a row's largest value however often it occurs, since it may be a mask's fill value.
     ordinary = columns.masked_fill((columns >= columns.amax(-1, keepdim=True)) | (columns == 0), math.nan)
     row = ordinary.cpu().nanmedian(-1, keepdim=True).values.nan_to_num_(0.0).clamp_(min=typical)
     return magnitude.add_(row.to(magnitude.device))
@@ -144,7 +147,7 @@ def _bias(error: torch.Tensor, base: torch.Tensor, weight: torch.Tensor) -> floa
 
 
 def _widened(limits: ErrorLimits, own: torch.Tensor, own_bias: float) -> ErrorLimits:
-    # Where the reference itself fell on the other side of a step, that excuses no other element.
+    # Ignore elements where the reference itself crossed a discontinuity: they must not widen the others' tolerance.
     own = own.masked_fill_(own > max(STEP, 2 * limits.peak), 0.0)
     return ErrorLimits(
         max(limits.rms, OWN_RMS_FACTOR * rms(own)),

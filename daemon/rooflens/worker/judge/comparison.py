@@ -1,4 +1,4 @@
-"""Compares one call of the kernel with one of the reference, asking for more evidence only as needed."""
+"""Compares one call of the kernel with one of the reference, rerunning the reference only when needed."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from rooflens.worker.judge.outcome import DifferentForm, Outcome, OutputPair, is
 from rooflens.worker.protocol import WIDE_TOLERANCE, Verdict
 from rooflens.worker.tensors import same_bits
 
-# A float64 run further than this from the reference computed something else, as a native op may.
+# A float64 run that differs from the reference by more than this computed something else, as a native op may.
 BELIEVABLE_OWN_ERROR = 0.05
 WIDE_SLACK_FACTOR = 4.0
 NATIVE_SLACK_FACTOR = 2.0
@@ -104,7 +104,7 @@ class Comparator:
         return explain(pair.kernel_label, got, expected, wrong, precision)
 
     def _reference_varies(self, expected: torch.Tensor, pair: OutputPair, precision: torch.dtype) -> bool:
-        """By more than atomics would explain, on the same inputs under another seed."""
+        """Whether the reference's result changes under another seed, by more than atomics would explain."""
         again = self._like(expected, self.oracle.reseeded, pair, precision)
         if again is None or same_bits(again, expected):
             return False
@@ -152,7 +152,7 @@ class Comparator:
         slack = spread(expected if truth is None else truth, moved)
         if expected.is_floating_point():
             slack *= WIDE_SLACK_FACTOR if wide else NATIVE_SLACK_FACTOR
-        # The count to report is of elements that differ, not of those that no excuse could save.
+        # Report every element that differed, including those that the perturbed runs would allow.
         return None if find_errors(got, expected, precision, Evidence(truth, slack)) is None else wrong
 
     @staticmethod
@@ -166,7 +166,7 @@ class Comparator:
         return values.to(expected.dtype).to(expected.device) if values.shape == expected.shape else None
 
     def _precision(self, pair: OutputPair) -> torch.dtype:
-        """The floating type whose rounding the values carry. A Python float takes that of the inputs."""
+        """The float dtype whose rounding error applies. For a Python float, it is the inputs' dtype."""
         tensors = [side for side in (pair.expected, pair.got) if isinstance(side, torch.Tensor)]
         tensors = tensors or [argument.tensor for argument in self.inputs.arguments.values()]
         dtypes = [tensor.real.dtype if tensor.is_complex() else tensor.dtype for tensor in tensors]
@@ -175,7 +175,7 @@ class Comparator:
 
 
 def _comparable(value: Any, precision: torch.dtype) -> torch.Tensor:
-    """Integers as they are; other numbers as reals, in a type wide enough to subtract them in."""
+    """Converts a value for comparison: integers unchanged, other numbers to reals wide enough to subtract."""
     if not isinstance(value, torch.Tensor):
         number = value.item() if hasattr(value, "item") else value
         exact = isinstance(number, int) and abs(number) < 2**63
@@ -195,7 +195,10 @@ def _is_believable(truth: torch.Tensor, expected: torch.Tensor, precision: torch
 
 
 def _is_rounding_noise(expected: torch.Tensor, truth: torch.Tensor, got: torch.Tensor) -> bool:
-    """As is the gradient of softmax(x).sum(): nothing can be said of a kernel that gives other noise."""
+    """Whether the reference's result is only rounding noise, like the gradient of softmax(x).sum().
+
+    A kernel that gives different noise can then be called neither right nor wrong.
+    """
     return expected.is_floating_point() and rms(truth) < 1e-3 * rms(expected) and rms(got) <= 100 * rms(expected)
 
 

@@ -48,7 +48,7 @@ def explain(
 
 
 def _tail(wrong: torch.Tensor) -> str | None:
-    """Errors that fill the end of one dimension, or of the whole, and lie nowhere else."""
+    """Describes errors that fill the end of one dimension, or of the flattened tensor, and occur nowhere else."""
     count = int(wrong.sum())
     views = [(f"of dimension {dim}", wrong.movedim(dim, 0)) for dim in range(wrong.dim()) if wrong.dim() > 1]
     for where, view in (*views, ("elements", wrong.flatten())):
@@ -85,7 +85,7 @@ def _value_cause(got: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor,
     factor = float(got.dot(expected) / expected.dot(expected))
     is_scaled = rms(got - factor * expected) / size < error / 4
     scale = f"It is {factor:.5g} times the reference throughout: check a scale or a divisor."
-    # TF32 truncates, which on positive data looks like a scale.
+    # TF32 truncates, which on positive data looks like a scale error.
     if precision == torch.float32 and error < 1e-3:
         return f"{scale} {_TF32}" if is_scaled else _TF32
     if is_scaled:

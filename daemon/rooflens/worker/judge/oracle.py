@@ -1,6 +1,6 @@
-"""Asks the reference for more than its output: the same in float64, and how much rounding matters.
+"""Reruns the reference in float64 and on perturbed inputs, to estimate its own rounding error.
 
-Both are asked only when the kernel differs from the reference by more than its dtype's floor.
+Both run only when the kernel's error exceeds the base tolerance for its dtype.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from rooflens.worker.judge.outcome import Outcome, observe
 from rooflens.worker.tensors import view_of
 
 PERTURBED_RUNS = 4
-# What summing in another order may cost, in units in the last place of the accumulator.
+# The error that a different summation order may cause, in ULPs of the accumulator.
 ACCUMULATOR_ULPS = 16
 
 
@@ -36,7 +36,7 @@ class Oracle:
 
     @cached_property
     def truth(self) -> Outcome | None:
-        """None where the reference cannot run in float64, or would not fit in memory."""
+        """The reference's outcome in float64. None if it cannot run in float64, or would not fit in memory."""
         if any(region.dtype == torch.float64 for region in self._inputs.regions):
             return None
         with contextlib.suppress(Exception), self._device.memory_guard():
@@ -53,7 +53,7 @@ class Oracle:
         return None
 
     def perturbed(self, wide: bool) -> list[Outcome]:
-        """The reference on inputs moved by a rounding error, in float64 or as it is."""
+        """The reference's outcomes on inputs perturbed by a rounding error; in float64 if `wide`."""
         if wide not in self._perturbed:
             inputs = self._wide if wide and self._wide else self._inputs
             outcomes = self._perturbed[wide] = []
@@ -84,7 +84,7 @@ class Oracle:
 
 
 class _StayWide(DispatchMode):
-    """Keeps a float64 run in float64 through `.float()` and through weights that it closes over."""
+    """Keeps a float64 run in float64, even if the reference calls `.float()` or closes over narrower weights."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -101,7 +101,7 @@ def _to_float64(value: Any) -> Any:
 
 
 def _widen(inputs: Inputs, device: str | None) -> Inputs:
-    """A separate copy in float64, with the same strides and aliasing."""
+    """Copies the inputs to float64, with the same strides and aliasing."""
     wide_types = {torch.complex64: torch.complex128}
     storages = {}
     for region in inputs.regions:

@@ -26,12 +26,12 @@ _SCRATCH = re.compile("te?mp|scratch|work|buf", re.IGNORECASE)
 
 
 class DifferentForm(Exception):
-    """The two calls cannot be laid side by side: their structure, shape or dtype differs."""
+    """The two calls cannot be compared: their structure, shape or dtype differs."""
 
 
 @dataclass
 class Outcome:
-    """Holds copies, so that a later call cannot alter it."""
+    """What one call returned and wrote. It holds copies, so that a later call cannot alter it."""
 
     returned: dict[str, Any]  # the leaves of the return value, by expression; empty for None
     written: dict[str, torch.Tensor]  # arguments that changed
@@ -56,7 +56,7 @@ class OutputPair(NamedTuple):
 
 
 def observe(function: Callable[..., Any], inputs: Inputs, device: Device) -> Outcome:
-    """Call it once, and leave the inputs as they were made."""
+    """Calls the function once and records its outcome, then restores the inputs."""
     try:
         device.synchronize()
         started = time.perf_counter_ns()
@@ -90,7 +90,7 @@ def observe(function: Callable[..., Any], inputs: Inputs, device: Device) -> Out
 
 
 def restorer(inputs: Inputs, outcomes: list[Outcome]) -> Callable[[], None] | None:
-    """What undoes these calls' changes to their inputs, if they make any."""
+    """Returns a function that undoes these calls' changes to their inputs, or None if they changed nothing."""
     written = [inputs.arguments[label] for outcome in outcomes for label in outcome.written]
     regions = {id(argument.region): argument.region for argument in written if not argument.region.is_output}
     if regions or any(outcome.grads or outcome.changed_containers for outcome in outcomes):
@@ -99,7 +99,7 @@ def restorer(inputs: Inputs, outcomes: list[Outcome]) -> Callable[[], None] | No
 
 
 def pair_up(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list[OutputPair]:
-    """Either side may return its results or leave them in its arguments."""
+    """Pairs the kernel's outputs with the reference's. Either may be in-place while the other is out-of-place."""
     labels = _returned_pairs(kernel, reference, inputs)
     delivered = {reference.aliases.get(label, label) for label, _ in labels}
     labels += [(label, label) for label in reference.written if label not in delivered]
@@ -142,7 +142,7 @@ def _returned_pairs(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list
 
 
 def _destination(expected: Any, filled: list[str], inputs: Inputs) -> str | None:
-    """The argument that was meant to receive a result, among scratch space and inputs used as such."""
+    """Picks the written argument that holds this result. Other written arguments may be scratch space."""
     arguments = inputs.arguments
     if not isinstance(expected, torch.Tensor):
         return next((name for name in filled if arguments[name].tensor.numel() == 1), None)

@@ -1,7 +1,7 @@
-"""The calls that a verdict rests on: the very first, and more on new values after timing.
+"""Runs the calls that decide a verdict: the very first call, and more on new values after timing.
 
-In each the kernel runs before the reference, so no memory yet holds the right answer, and each
-function finds the inputs exactly as the factory made them.
+The kernel always runs before the reference, so no freed memory holds the right answer. Both get the inputs exactly as
+the factory made them.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class Judge:
 
     def call_kernel(self, inputs: Inputs, like: Outcome | None = None) -> Outcome:
         if like:
-            # Leave NaN in the blocks that the allocator is about to hand out: unwritten must not mean zero.
+            # Fill the blocks that the allocator will reuse with NaN, so that unwritten output does not read as zero.
             litter = [torch.full_like(t, torch.nan) for t in like.tensors() if t.is_floating_point()]
             del litter
         seed_everything(_CALL_SEED)
@@ -61,7 +61,7 @@ class Judge:
         return observe(self._reference, inputs, self.device)
 
     def decide(self, inputs: Inputs, got: Outcome, expected: Outcome, make_inputs: Callable[[int], Inputs]) -> Verdict:
-        """`got` and `expected` are the first calls, on `inputs`. `make_inputs` takes a seed."""
+        """Reaches the verdict. `got` and `expected` are the first calls, on `inputs`. `make_inputs` takes a seed."""
         started = time.perf_counter()
         verdict = self._compare(inputs, got, expected)
         if verdict.correct is False:
@@ -97,9 +97,10 @@ class Judge:
         return Comparator(inputs, oracle, *self._tolerance, self.notes).verdict(got, expected)
 
     def _ignores_new_values(self, inputs: Inputs, previous: Outcome) -> bool:
-        """For a factory that always gives the same values: scale them, and see whether the kernel notices.
+        """Whether the kernel's output stays the same when its inputs are scaled.
 
-        Scaled values may be ones that the kernel was never meant for, so nothing else is held against it.
+        This is for a factory that always gives the same values. The kernel may not be meant for the scaled values, so
+        nothing else is checked on them.
         """
         originals = [region.saved for region in inputs.regions]
         try:

@@ -13,7 +13,7 @@ from rooflens.worker.protocol import Inventory, device_id
 
 
 def inventory() -> Inventory:
-    """Initialises the GPU drivers, after which a fork of this process cannot use them."""
+    """Lists the machine's devices. This initialises the GPU drivers, so a later fork cannot use them."""
     found = Inventory(devices=[], problems=[])
     problems: list[DriverProblem] = []
     for accelerators in (cuda_driver.devices, hip_runtime.devices, apple.devices):
@@ -21,14 +21,14 @@ def inventory() -> Inventory:
             found.devices += accelerators()
         except DriverProblem as problem:
             problems.append(problem)
-    # Images carry both vendors' libraries, and where one has a GPU it is no fault that the other has none.
+    # Container images carry both vendors' libraries. If one vendor has a GPU, the other's lack of one is no error.
     found.problems = [str(each) for each in problems if not (found.devices and isinstance(each, NoDevice))]
     found.devices.append(processor.device())
     return found
 
 
 def showing_only(device: str | None) -> dict[str, str]:
-    """The variable under which a program takes this device for its first."""
+    """The environment variable that makes this device the only one that a program sees."""
     kind, _, index = device_id(device or "auto").partition(":")
     if kind not in ("cpu", "cuda"):
         return {}

@@ -26,13 +26,13 @@ _ERRORS = {
 
 
 def devices() -> list[SystemDevice]:
-    """Those that CUDA_VISIBLE_DEVICES leaves, or none without the library. Raises DriverProblem."""
+    """The GPUs visible under CUDA_VISIBLE_DEVICES; none without the library. Raises DriverProblem."""
     driver = _load()
     return driver.devices() if driver else []
 
 
 def specs(ordinal: int, name: str) -> Specs | None:
-    """None unless the driver knows that device by that name."""
+    """The device's specs, or None unless the driver has a device with this ordinal and name."""
     driver = _load()
     return driver.specs(ordinal, name) if driver else None
 
@@ -60,7 +60,7 @@ class _CudaDriver(Driver):
         return f"sm_{major}{minor}" if major and minor is not None else None
 
     def version(self) -> str | None:
-        """The newest CUDA that it supports."""
+        """The newest CUDA version that the driver supports."""
         number = ctypes.c_int()
         self.ask("DriverGetVersion", ctypes.byref(number))
         return f"{number.value // 1000}.{number.value % 1000 // 10}" if number.value else None

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver and AMD's runtime have in common: the same questions under other names. None makes a context."""
+"""The queries that NVIDIA's driver and AMD's runtime share under different names. None creates a context."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from uuid import UUID
 
 from rooflens.worker.protocol import DeviceKind, Scalar, Specs, SystemDevice
 
-NO_DEVICE = 100  # in both
+NO_DEVICE = 100  # the same error code in CUDA and HIP
 
 _NAME_BYTES = 256
 _UNWRITTEN = 0x5A5A5A5A
@@ -27,10 +27,10 @@ class NoDevice(DriverProblem):
 class Driver(ABC):
     kind: DeviceKind
     title: str
-    prefix: str  # of its functions
+    prefix: str  # of the library's function names
     count_function: str
     memory_function: str
-    uuid_functions: tuple[str, ...]  # the first that answers
+    uuid_functions: tuple[str, ...]  # the first that succeeds is used
     bus_attribute: str
     hiding_variables: tuple[str, ...]
     probed_ids: Iterable[int]
@@ -101,7 +101,7 @@ class Driver(ABC):
         )
 
     def _attribute(self, device: int, number: int) -> int | None:
-        # For a few ids HIP writes a pointer where an int belongs. The spare words take that, and give it away.
+        # For a few ids HIP writes a pointer where an int belongs. The spare words absorb that write and reveal it.
         words = (ctypes.c_int * 4)(*[_UNWRITTEN] * 4)
         answered = self.ask("DeviceGetAttribute", words, number, device)
         return words[0] if answered and [word == _UNWRITTEN for word in words] == [False, True, True, True] else None

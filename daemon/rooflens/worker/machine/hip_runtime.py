@@ -12,21 +12,21 @@ from rooflens.worker.machine.hip_attributes import AMD_SPECIFIC, IDS
 from rooflens.worker.protocol import SystemDevice
 
 _FILES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
-# The headers of 5.2, 6.1, 6.2 and 7.1 agree on the ids. Another major version may number them anew.
+# The headers of 5.2, 6.1, 6.2 and 7.1 agree on the ids. Another major version may renumber them.
 _FIRST_NAMED, _FIRST_UNNAMED = (5, 2), (8, 0)
 # In hipDeviceProp_tR0600, whose layout is fixed for as long as a function carries that suffix.
 _PROPERTIES_BYTES, _ARCH_OFFSET = 1472, 1160
 
 
 def devices() -> list[SystemDevice]:
-    """Those that HIP_VISIBLE_DEVICES and its like leave, or none without the library. Raises DriverProblem."""
+    """The GPUs visible under HIP_VISIBLE_DEVICES and the like; none without the library. Raises DriverProblem."""
     runtime = _load()
     return runtime.devices() if runtime else []
 
 
 def _load() -> Driver | None:
     paths = [os.path.join(folder, file) for folder in _folders() for file in _FILES]
-    # One that is already loaded comes first, so that no second runtime starts beside torch's.
+    # Prefer a library that is already loaded, so that no second runtime starts beside torch's.
     for mode in (os.RTLD_NOLOAD, os.RTLD_LOCAL):
         for path in paths:
             with contextlib.suppress(OSError):
@@ -36,7 +36,7 @@ def _load() -> Driver | None:
 
 
 def _folders() -> list[str]:
-    """torch's copy is the one that kernels will run on. The empty name leaves the search to the loader."""
+    """The folders to search, torch's first since kernels run on that copy. "" leaves the search to the loader."""
     torch = importlib.util.find_spec("torch")
     roots = [*((torch and torch.submodule_search_locations) or []), os.environ.get("ROCM_PATH")]
     return [*(os.path.join(root, "lib") for root in roots if root), "", "/opt/rocm/lib"]
@@ -58,7 +58,7 @@ class _HipRuntime(Driver):
     uuid_functions = ("DeviceGetUuid",)
     bus_attribute = "memory_bus_width"
     hiding_variables = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-    # total_global_mem would read as 2 GiB on every card, that being the most that an int holds.
+    # total_global_mem overflows an int, so it would read as 2 GiB on every card.
     probed_ids = tuple(sorted({*range(256), *range(AMD_SPECIFIC, AMD_SPECIFIC + 256)} - {IDS["total_global_mem"]}))
 
     def arch(self, device: int) -> str | None:

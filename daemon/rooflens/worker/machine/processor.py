@@ -16,7 +16,7 @@ from rooflens.worker.protocol import Scalar, Specs, SystemDevice
 
 _CORES = "/sys/devices/system/cpu"
 _COMMAND_SECONDS = 5
-# Those that change how fast arithmetic can be, on x86 and then on Arm.
+# The CPU flags that affect arithmetic speed, on x86 and then on Arm.
 _VECTOR_EXTENSIONS = """
     sse4_2 avx fma f16c avx2 avx_vnni avx512f avx512_vnni avx512_bf16 avx512_fp16 amx_int8 amx_bf16 amx_fp16
     asimd asimdhp asimddp i8mm bf16 sve sve2 sme sme2
@@ -75,7 +75,7 @@ def caches() -> list[Cache]:
 
 
 def last_level_cache_bytes() -> int | None:
-    """Summed over the separate last-level caches that this process's cores have."""
+    """The total size of the distinct last-level caches of this process's cores."""
     instances = {_cache_instance(folder) for core in usable_cores() for folder in _cache_folders(core)[-1:]}
     return sum(size for _, size in instances) or None
 
@@ -85,7 +85,7 @@ def _cache_folders(core: int) -> list[str]:
 
 
 def _cache_instance(folder: str) -> tuple[str, int]:
-    """The cores that share it, and its bytes or 0."""
+    """The cores that share this cache, and its size in bytes (0 if unknown)."""
     size = re.fullmatch(r"(\d+)K", read_text(f"{folder}/size"))
     return read_text(f"{folder}/shared_cpu_list"), int(size[1]) << 10 if size else 0
 
@@ -121,7 +121,7 @@ def _macos_hardware() -> dict[str, int]:
 
 
 def _physical_cores() -> int | None:
-    """Among the usable ones, which count each hardware thread."""
+    """The number of physical cores behind the usable CPUs, which count each hardware thread."""
     if sys.platform == "darwin":
         return _macos_hardware().get("physicalcpu")
     siblings = {read_text(f"{_CORES}/cpu{core}/topology/thread_siblings_list") for core in usable_cores()}

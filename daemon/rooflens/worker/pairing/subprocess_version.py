@@ -25,7 +25,7 @@ _PROGRAM = (
 
 
 class SubprocessVersion:
-    """Stands in for a `Version`. Its process is in the job's group, and ends with the job."""
+    """A proxy for a `Version` in another process. That process is in the job's group, and ends with the job."""
 
     traits: Traits
 

@@ -1,4 +1,4 @@
-"""One version of a kernel, loaded in this process and ready to take turns."""
+"""One version of a kernel, loaded in this process and ready to be interleaved with the other."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Traits(NamedTuple):
 
 
 def open_device(request: BenchJob, measured_on: str) -> devices.Device:
-    """As the bench job did: the tensors may have turned out not to be on the chosen device."""
+    """Opens the device that the bench job measured on, which differs from the chosen one if the tensors did."""
     cases.offer_device(devices.open_device(devices.choose(request.device)))
     return devices.open_device(devices.choose(measured_on))
 
@@ -40,7 +40,7 @@ class Version:
     _timer: Timer
 
     def __init__(self, request: BenchJob, scratch: str, device: devices.Device, beside: Version | None = None) -> None:
-        """`beside` is the other version in this process, whose inputs this one is to use."""
+        """Loads the version. `beside` is the other version in this process, whose inputs this one shares."""
         self._device = device
         self._latest_us = 0.0
         self._workspace = Workspace(request.tree, request.selector.path, scratch, lambda _: None)
@@ -65,8 +65,8 @@ class Version:
         self.traits: Traits = Traits(signature, self._restore is not None, own_bytes >= NOTABLE_BYTES)
 
     def prepare(self, restore: bool) -> tuple[str, bool]:
-        """Returns the clock, and whether calls can follow one another with nothing between."""
-        # If either version changes its inputs, both get them restored: the same conditions.
+        """Sets up the timer. Returns its clock, and whether calls can run back to back."""
+        # If either version changes its inputs, both restore them, so that conditions are equal.
         undo = (self._restore or self._inputs.restore) if restore else None
         with self._active():
             self._timer = self._device.timer(self._call, undo, self._cold)
@@ -81,7 +81,7 @@ class Version:
         timer = self._timer
         with self._active():
             if not self._cold and self._latest_us < SLOW_CALL_US:
-                timer.sample()  # the other version has just had the cache
+                timer.sample()  # discarded: the cache holds the other version's data
             self._latest_us = timer.sample(calls).us
             if self._restore:
                 self._restore()  # the other version restores only what it changes itself
@@ -109,7 +109,7 @@ class Version:
 
 
 def _adopt(own: Inputs, other: Inputs) -> Inputs:
-    """An argument that carries code, such as a module, is part of its version and stays."""
+    """Shares the other version's data arguments. An argument that carries code, such as a module, is not shared."""
     if not (own.ambient or other.ambient) and all(map(_is_data, (*own.args, *other.args))):
         return other
     pairs = zip(own.named.items(), other.args)

@@ -22,7 +22,7 @@ _ROCTX = "librocprofiler-sdk-roctx.so"
 
 
 class CaptureRange:
-    """Made before anything runs on the device."""
+    """Marks the calls that a profiler should record. Create it before anything runs on the device."""
 
     notes: tuple[str, ...] = ()  # on why it records more than it is asked to
 

@@ -1,6 +1,6 @@
 """NVTX ranges with no library: a CPU build of torch has none, and a target has nothing else installed.
 
-NVTX is a header that hands a profiler a table of function pointers to fill. This hands over the same table.
+NVTX is a header that passes the profiler a table of function pointers to fill in. This module passes the same table.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class _Callbacks(ctypes.Structure):
 
 
 class Nvtx:
-    """The profiler keeps pointers into this, so it must live as long as the process."""
+    """The NVTX function table. The profiler keeps pointers into it, so it must live as long as the process."""
 
     def __init__(self) -> None:
         self._slots = {module: [c_void_p() for _ in range(count)] for module, count in _FUNCTIONS_IN_MODULE.items()}

@@ -45,7 +45,7 @@ _SUBJECT = (
     "from rooflens.worker.profiling.subject import main; main(sys.argv[2])"
 )
 _SUFFIXES = {"nsys": (".nsys-rep", ".qdrep"), "ncu": (".ncu-rep", ".ncu-repz")}
-# Progress bars, and paths that are gone when the job is.
+# Output to drop: progress bars, and temporary paths that are deleted when the job ends.
 _CHATTER = re.compile(
     r"\s*(\[\d+/\d+\] \[|Generat(ing '|ed:)|Capture range (started|ended)|Collecting data|/\S*/artifacts/report/"
     r"|==PROF== (Connected|Disconnected|Profiling|Report)|Press Ctrl-C|USDT:|STAGE:|$)"
@@ -79,7 +79,7 @@ def profile(request: ProfileJob, scratch: str, emit: Emit) -> ToolRan:
 
 def run_tool(request: RunToolJob, scratch: str, emit: Emit) -> ToolRan:
     report = os.path.join(scratch, f"report{_SUFFIXES.get(request.tool, ('',))[0]}")
-    if request.report:  # the tools go by a file's name
+    if request.report:  # the tools take the format from a file's name
         os.symlink(request.report, report)
     return ToolRan(0, "", _export(request.tool, request.steps, report, scratch, emit))
 
@@ -128,7 +128,7 @@ def _command(request: ProfileJob, scratch: str, env: dict[str, str]) -> list[str
 
 
 def _watch(command: list[str], cwd: str, env: dict[str, str], events: str, emit: Emit) -> tuple[int, str]:
-    """Passes on what it prints and what the kernel's program reports. Returns its status and last output."""
+    """Runs the command, forwarding its output and the kernel's events. Returns its exit status and last output."""
     log, told = "", LineReader(os.open(events, os.O_RDONLY | os.O_CREAT, 0o600))
     try:
         process = subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -154,7 +154,7 @@ def _watch(command: list[str], cwd: str, env: dict[str, str], events: str, emit:
 
 
 def _export(tool: str, steps: list[ToolStep], report: str, scratch: str, emit: Emit) -> str | None:
-    """Returns what the tool said, if a step that is needed failed."""
+    """Runs the export steps. Returns the tool's output if a required step failed, and otherwise None."""
     program, folder = _program(tool), os.path.join(scratch, transfer.ARTIFACTS, EXPORTED)
     os.makedirs(folder)
     emit(Stage(f"reading with {tool}"))

@@ -27,7 +27,7 @@ def main(scratch: str) -> None:
     dump_stacks_into(scratch)
     with open(os.path.join(scratch, REQUEST), "rb") as file:
         request: ProfileJob = pickle.load(file)
-    # A file, since profilers do not pass descriptors on.
+    # Events go through a file, since profilers do not pass descriptors on.
     with open(os.path.join(scratch, EVENTS), "ab", buffering=0) as events:
 
         def emit(event: protocol.Event) -> None:

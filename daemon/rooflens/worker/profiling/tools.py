@@ -22,6 +22,6 @@ def installed_tools() -> InstalledTools:
 
 
 def _version(path: str) -> str | None:
-    """rocprofv3 has no --version before ROCm 7."""
+    """The tool's version, or None: rocprofv3 has no --version before ROCm 7."""
     found = _VERSION.search(command_output(path, "--version"))
     return found[1] if found else None

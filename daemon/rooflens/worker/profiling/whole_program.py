@@ -1,4 +1,4 @@
-"""Puts torch.profiler around a Python program that knows nothing of it, from its import of torch to its exit."""
+"""Runs torch.profiler around an unmodified Python program, from its import of torch to its exit."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def install(hook: str) -> None:
 
 
 def _record(torch: Any, folder: str) -> None:
-    os.environ.pop(FOLDER_VARIABLE, None)  # not its data loaders and compilers too
+    os.environ.pop(FOLDER_VARIABLE, None)  # so that its data loaders and compilers are not profiled too
     profiler, pid = torch.profiler.profile(record_shapes=True), os.getpid()
     profiler.start()
 

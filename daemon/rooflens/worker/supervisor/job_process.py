@@ -69,13 +69,13 @@ def _die_with_supervisor(lifeline: int) -> None:
 
 def _prepare_process(scratch: str) -> None:
     dump_stacks_into(scratch)
-    # New streams: the inherited ones may take these pipes for the files that they once were, and seek.
-    # By the line, so that what was printed survives a crash.
+    # Open new streams: the inherited ones may still treat these pipes as files, and seek. They are line-buffered, so
+    # that what was printed survives a crash.
     sys.stdout, sys.stderr = (
         open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         for descriptor in (1, 2)
     )
-    # If memory runs out, this process should be the one that goes, not the editor.
+    # If memory runs out, the OOM killer should pick this process, not the editor.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
     importlib.invalidate_caches()

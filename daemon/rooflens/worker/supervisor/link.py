@@ -38,7 +38,7 @@ class DaemonLink:
         return first if isinstance(first, protocol.Cancel) else None
 
     def wait(self, others: Sequence[Readable] = (), seconds: float | None = None) -> list[Readable]:
-        """Takes in any requests, and returns those of `others` that can be read."""
+        """Reads any pending requests, and returns the members of `others` that are readable."""
         if self.config and time.monotonic() - self._spoke >= self.config.heartbeat:
             self.send(transfer.Heartbeat())
         return self._select(others, [], seconds)

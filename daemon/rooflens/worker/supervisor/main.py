@@ -1,4 +1,4 @@
-"""The worker's long-lived process. It runs no user code: it starts a process for each job and relays."""
+"""The worker's long-lived process. It runs no user code: it starts a process for each job and relays its events."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Supervisor:
                 request = link.requests.pop(0)
                 if isinstance(request, protocol.LoadTorch):
                     self._load_torch()
-                elif not isinstance(request, (protocol.Cancel, transfer.FileChunk)):  # those crossed their job's end
+                elif not isinstance(request, (protocol.Cancel, transfer.FileChunk)):  # those came after their job ended
                     self._send(self._take_on(request))
                     self._processes.prepare()
         finally:
@@ -114,15 +114,15 @@ class Supervisor:
                     process.signal(signal.SIGUSR1)
                     time.sleep(STACK_DUMP_SECONDS)
                 return
-            # Asked first, so that no event written before the exit is missed. The pipes alone
-            # cannot tell, as the job's own children may hold them open.
+            # Check for the exit first, so that no event written before it is missed. The pipes alone cannot show an
+            # exit, since the job's own children may hold them open.
             exited = process.exited()
             ready = self._link.wait(sources, 0 if exited else 0.002 if process.events.closed else EXIT_POLL_SECONDS)
             if process.output in ready and not self._relay_output(process):
                 sources.remove(process.output)
             if process.events in ready:
                 for line in process.events.read():
-                    if not line:  # the job's sign that it has said everything
+                    if not line:  # the job's marker that it has sent everything
                         return
                     self._link.write(self._files.outward(line + b"\n"))
                 if process.events.closed:
@@ -154,14 +154,14 @@ class Supervisor:
 
 
 def _torch_advice(error: Exception) -> str:
-    """The daemon adds how to choose another interpreter."""
+    """Explains why torch failed to import. The daemon adds how to choose another interpreter."""
     if isinstance(error, ModuleNotFoundError) and error.name == "torch":
         return f"{sys.executable} has no torch. Run `{sys.executable} -m pip install torch`"
     return f"{sys.executable} cannot import torch ({type(error).__name__}: {error}). Reinstall it"
 
 
 def main(home: str) -> None:
-    """`home` is a private folder that holds the worker's source, and goes when the worker does."""
+    """Runs the supervisor. `home` is the private folder with the worker's source, and is removed on exit."""
     signal.alarm(0)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))

@@ -122,7 +122,7 @@ class ProcessFactory:
         self.prepare()
 
     def prepare(self) -> None:
-        """Between jobs only, so that importing torch competes with no measurement."""
+        """Prepares for the next job. Call it only between jobs, so that importing torch disturbs no measurement."""
         if not self._fork and self._spare is None:
             self._spare = JobProcess(self._home, [], fork=False, env={})
 
@@ -145,7 +145,10 @@ class ProcessFactory:
 
 
 def end_strays(scratch: str) -> None:
-    """A profiler puts its program and its daemons in sessions of their own. They carry the job's mark."""
+    """Kills the job's leftover processes, found by a marker in their environment.
+
+    A profiler puts its program and its daemons in sessions of their own, outside the job's process group.
+    """
     mark = os.fsencode(f"\0{STRAY_MARK}={scratch}\0")
     for path in glob.glob("/proc/[0-9]*/environ"):
         with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -154,7 +157,7 @@ def end_strays(scratch: str) -> None:
 
 
 def _touched_gpu() -> bool:
-    """A GPU driver that was opened before a fork is unusable after it."""
+    """Whether this process has opened a GPU driver, which would be unusable after a fork."""
     return any(os.path.realpath(link).startswith(_GPU_DEVICE_FILES) for link in glob.glob("/proc/self/fd/*"))
 
 

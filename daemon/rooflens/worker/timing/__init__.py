@@ -1,1 +1,1 @@
-"""Takes samples: `rules` decides when to stop, `turns` runs the functions."""
+"""Takes timing samples: `sampler` runs the functions, and `rules` decides when to stop."""

@@ -1,4 +1,4 @@
-"""When a series of times has settled, and when its median is tight. Values in, values out."""
+"""Pure functions that decide whether a series of times has settled, and whether its median is precise enough."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from collections.abc import Sequence
 
 from rooflens.worker.common.ratios import estimate
 
-TIGHT = 0.02  # half the median's 95% interval, over the median
+TIGHT = 0.02  # the half-width of the median's 95% interval, relative to the median
 DRIFT = 0.05  # between the medians of the two halves of a series
 CREEP = 0.01
 
 
 def is_tight(samples: Sequence[float], slack: float = 1.0) -> bool:
     median, low, high = estimate(samples, 0.05)
-    # Under six samples there is no such interval, and their whole range stands for it.
+    # With fewer than six samples there is no such interval, so their whole range is used.
     return min(high, max(samples)) - max(low, min(samples)) <= 2 * TIGHT * slack * median
 
 
 def is_creeping(turns: Sequence[float]) -> bool:
-    """Whether turn after turn moves one way: too slowly for `is_level` to see yet, but unceasingly."""
+    """Whether the times drift steadily in one direction, too slowly for `is_level` to detect yet."""
     recent = turns[-20:]
     steps = [(later > earlier) - (later < earlier) for earlier, later in itertools.combinations(recent, 2)]
     if len(recent) < 6 or abs(recent[-1] - recent[0]) < CREEP * min(recent):

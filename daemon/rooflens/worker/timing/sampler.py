@@ -1,4 +1,4 @@
-"""Times a kernel and its reference in short turns, so that a drifting machine treats both alike."""
+"""Times a kernel and its reference interleaved, so that drift in the machine's speed affects both equally."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ WARMUP_BUDGET_SECONDS = 1.0
 LEAST_SAMPLING_SECONDS = 0.15
 SAMPLING_BUDGET_SECONDS = 2.0
 TURN_SECONDS = 0.012
-SAMPLE_US = 2000.0  # calls shorter than this are batched, where nothing has to come between them
+SAMPLE_US = 2000.0  # shorter calls are batched, unless something must run between calls
 LEAST_SAMPLES = 10
 LEAST_SAMPLES_PAST_BUDGET = 3
 REFERENCE_SLACK = 2.0  # the reference may be this much less steady than the kernel
-SLOW_CALL_US = 20_000.0  # beside which what the other function left in the cache does not matter
+SLOW_CALL_US = 20_000.0  # for calls this slow, what the other function left in the cache does not matter
 
 
 @dataclass
@@ -36,7 +36,7 @@ class TimedFunction:
 
     def take_turn(self, seconds: float, most: int | None, lead_in: bool, now: Callable[[], float]) -> None:
         if lead_in and self.latest_us < SLOW_CALL_US:
-            self.timer.sample()  # the other function has just had the cache
+            self.timer.sample()  # discarded: the cache holds the other function's data
             self.calls += 1
         turn: list[Sample] = []
         end = now() + seconds
@@ -112,7 +112,7 @@ class Sampler:
                 return
 
     def _sample_until_tight(self, may_discard: bool) -> tuple[Literal["tight", "budget"], int]:
-        """Returns why it stopped and the first turn to keep: those before it were still warm-up."""
+        """Samples until the median is precise. Returns why it stopped, and the first turn that was not warm-up."""
         for function in self._functions:
             function.fit_batch()
         started = self._now()
@@ -151,7 +151,7 @@ def _series(function: TimedFunction, first_turn: int, stopped: Literal["tight", 
         first_call_us=function.first_call_us,
         clock=function.timer.clock,
         stopped=stopped,
-        # Short of tight is not yet unstable: this marks a series whose median means little.
+        # "Unstable" has looser limits than the stopping rule: it marks a series whose median means little.
         settled=is_level(times, 2 * function.slack) and is_tight(times, 2.5 * function.slack),
         floor_us=function.timer.floor_us,
         page_faults=statistics.median(each.page_faults for each in usages) if usages else None,

@@ -1,1 +1,1 @@
-"""Records what torch dispatches for an expression, or for a decorated kernel or its reference."""
+"""Records what torch dispatches for an expression, or for a kernel or its reference."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def captured_output() -> Iterator[list[str]]:
-    """The list is filled with lines when the block ends."""
+    """Captures native output. The yielded list is filled with its lines when the block ends."""
     lines: list[str] = []
     with tempfile.TemporaryFile() as log:
         flush()

@@ -16,14 +16,14 @@ from rooflens.worker.inputs import seed_everything
 from rooflens.worker.protocol import BUILD_MODULE, Operand
 from rooflens.worker.tensors import storage_key
 
-PLAIN_INTEGERS = (1, 100)  # for those that index nothing: small, and safe to divide by
+PLAIN_INTEGERS = (1, 100)  # the range of integer operands that are not indices: small, and safe to divide by
 
 _FACTORY = re.compile(r"torch\.(rand|zeros|ones|arange|empty|eye|full|tensor|linspace|tri[lu]_indices)")
 _KEEPS_VALUES = ("_to_copy", "clone", "repeat", "cat", "stack", "flip")
 
 
 def as_function(code: str, operands: list[Operand], device: torch.device) -> Callable[..., Any]:
-    """`code` gives a function of the operands."""
+    """Evaluates `code` to a function of the operands."""
     dtype = next((each for each in map(_dtype, operands) if each.is_floating_point), None)
 
     def ready(module: Any) -> Any:
@@ -43,7 +43,7 @@ def takes_gradients(code: str) -> bool:
 def make_tensors(
     operands: list[Operand], function: Callable[..., Any], device: torch.device, free_bytes: int
 ) -> tuple[dict[str, torch.Tensor], list[str]]:
-    """Also says of each what it holds."""
+    """Creates the operands' tensors, and a description of each one's contents."""
     dtypes = {operand.name: _dtype(operand) for operand in operands}
     needed = sum(math.prod(operand.shape) * dtypes[operand.name].itemsize for operand in operands)
     if 2 * needed > free_bytes:
@@ -87,7 +87,10 @@ def _random(shape: list[int], dtype: torch.dtype, device: torch.device) -> torch
 def _index_bounds(
     function: Callable[..., Any], tensors: dict[str, torch.Tensor], integers: dict[str, torch.Tensor]
 ) -> dict[str, int]:
-    """The size of what each indexes, from one call with zeros. Indices that span it give its real traffic."""
+    """Finds the size of the dimension that each integer operand indexes, from one call with zeros.
+
+    Indices that span the whole dimension give realistic memory traffic.
+    """
     watch = _IndexUse(integers)
     copies = [tensor if name in integers else tensor.clone() for name, tensor in tensors.items()]
     with contextlib.suppress(Exception), watch:  # the real call reports what is wrong
@@ -100,7 +103,7 @@ class _IndexUse(DispatchMode):
         super().__init__()
         self.bounds: dict[str, int] = {}
         self._origins = {storage_key(tensor): {name} for name, tensor in integers.items()}
-        self._alive: list[torch.Tensor] = []  # or a later tensor could take an address that is known here
+        self._alive: list[torch.Tensor] = []  # stops a later tensor from reusing a recorded address
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         named = {**dict(zip((argument.name for argument in func._schema.arguments), args)), **(kwargs or {})}

@@ -14,7 +14,7 @@ from rooflens.worker.failures import UsageError, printable
 from rooflens.worker.protocol import TRACED_CALL, OpKind
 from rooflens.worker.tracing.capture import captured_output
 
-EDGE_SECONDS = 0.05  # a GPU's clock is skewed, and events that seem to lie outside the recording are dropped
+EDGE_SECONDS = 0.05  # GPU clocks are skewed, and the profiler drops events that seem to lie outside the recording
 MOST_SETTLING = 10
 LARGEST_EXPORT_MB = 128
 TABLE_ROWS = 60
@@ -36,7 +36,7 @@ def record(timer: Timer, runs: int, scratch: str) -> ProfilerExport:
     with captured_output() as log:
         with profile(activities=device.profiler_activities(), record_shapes=True) as profiler:
             time.sleep(EDGE_SECONDS * device.asynchronous)
-            # The first calls under a profiler pay for its start and for the heap that it stirs up.
+            # The first calls under a profiler are slowed by its start-up and its heap allocations.
             for label in ["settling"] * min(runs // 3 + 1, MOST_SETTLING) + [TRACED_CALL] * runs:
                 timer.prepare()
                 device.synchronize()
@@ -56,7 +56,7 @@ def record(timer: Timer, runs: int, scratch: str) -> ProfilerExport:
 
 
 def _kind(name: str) -> OpKind | None:
-    """None for what only passes its work on to other ops, or is no op at all."""
+    """Classifies a profiler event. None for an op that only delegates to other ops, and for anything but an op."""
     namespace, _, op = name.partition("::")
     if not (namespace.isidentifier() and op.isidentifier()):
         return None

@@ -1,4 +1,4 @@
-"""Which MKL and oneDNN routines each op calls on the CPU. Both libraries say so only on descriptor 1."""
+"""Finds which MKL and oneDNN routines each op calls on the CPU. Both libraries log that only to descriptor 1."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 
 
 def by_op(call: Callable[[], object], restore: Callable[[], None], profiled: Iterable[str]) -> list[OpRoutines]:
-    """In the order of dispatch. `profiled` are the ops that the profiler saw. Leaves the process slower."""
+    """Lists each op's routines, in dispatch order. This leaves the process slower.
+
+    `profiled` lists the ops that the profiler saw.
+    """
     try:
         restore()
         called = _routines(_said_during(call))
@@ -32,16 +35,16 @@ def by_op(call: Callable[[], object], restore: Callable[[], None], profiled: Ite
         restore()
         with _Marks():
             lines = _said_during(call)
-    except Exception:  # the trace stands without these
+    except Exception:  # the trace is still valid without routines
         return []
-    # Watching ops can change their path, so only routines that the plain call used are believed.
+    # Intercepting ops can change their code path, so keep only routines that the plain call also used.
     really = {routine.name for routine in called}
     parts = [part.split("\n") for part in "\n".join(["", *lines]).split(f"\n{_MARK}")[1:]]
     return [OpRoutines(op, [each for each in _routines(said) if each.name in really]) for op, *said in parts]
 
 
 def _by_family(called: list[Routine], ops: Iterable[str]) -> list[OpRoutines]:
-    """Compiled code cannot be watched op by op. A family of ops gets its routine if it called only one."""
+    """Assigns a routine to each family of ops that called only one. Compiled code cannot be watched op by op."""
     found = []
     for op in ops:
         for op_pattern, routine_pattern in _FAMILIES.items():
@@ -52,7 +55,7 @@ def _by_family(called: list[Routine], ops: Iterable[str]) -> list[OpRoutines]:
 
 
 def _routines(lines: Iterable[str]) -> list[Routine]:
-    """The one that took longest comes first."""
+    """Parses the routines from the libraries' log, longest-running first."""
     found: dict[tuple[str, str], list[float]] = {}
     for line in lines:
         if mkl := _MKL.search(line):
