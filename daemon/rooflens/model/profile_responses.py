@@ -91,7 +91,7 @@ class Profiler:
 class ProfilersResponse(TargetResponse):
     profilers: list[Profiler] = field(default_factory=list)
     device: str | None = None
-    preferred: str | None = None  # for a decorated kernel
+    preferred: str | None = None  # for a kernel
 
 
 @dataclass

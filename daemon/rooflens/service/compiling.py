@@ -104,7 +104,7 @@ def _left_out(answer: CompileResponse, text: str, functions: list[GpuFunction]) 
     cause = "it is a template that this file never instantiates, or under an #if"
     if str(answer.path).endswith(".py"):
         functions = [each for each in functions if f"{each.name}[" in text]  # the rest are helpers
-        cause = "no decorated function launched it"
+        cause = "no benchmark in this file launched it"
     return [
         f"{each.name!r} on line {each.name_line} was not compiled: {cause}." for each in functions if each not in built
     ]

@@ -169,11 +169,17 @@ def test_a_missing_problem_says_what_to_do(bench):
             bench(solution(), problem=problem)
 
 
-def test_a_folder_skips_a_solution_with_no_problem_and_a_file_prefers_its_decorator(bench, tmp_path):
+def test_what_a_run_of_a_folder_or_a_mixed_file_skips(bench, tmp_path):
     write(tmp_path, {"a.py": solution(), "b.py": PROBLEM + kernel("0", "return x"), "c.py": PROBLEM})
     report = bench.handle(BenchRequest, paths=[tmp_path])
-    assert [each.name for each in report.results] == ["k", "Model"]
-    assert [(each.name, each.path[-4:]) for each in report.skipped] == [("ModelNew", "a.py"), ("Model", "b.py")]
+    assert [each.name for each in report.results] == ["k"]
+    assert [(each.name, each.path[-4:]) for each in report.skipped] == [
+        ("ModelNew", "a.py"),
+        ("Model", "b.py"),
+        ("Model", "c.py"),
+    ]
+    write(tmp_path, {"level1/1.py": PROBLEM, "level1/2.py": PROBLEM})
+    assert len(bench.handle(BenchRequest, paths=[tmp_path / "level1"]).results) == 2
     assert bench(PROBLEM, path="b.py", name="Model").name == "Model"
     with pytest.raises(CannotRun, match="--problem had no effect"):
         bench(PROBLEM, path="c.py", problem=tmp_path / "c.py")

@@ -1,4 +1,4 @@
-"""Puts what profilers found on decorated kernels, on GPU functions' definitions and on their source lines."""
+"""Puts what profilers found on kernels, on GPU functions' definitions and on their source lines."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import PurePath, PureWindowsPath
 from lsprotocol import types
 
 from rooflens.discovery.gpu_functions import GpuFunction
-from rooflens.discovery.runnable import Runnable as Decorated
+from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
 from rooflens.lsp.state import SessionState, ShownProfile, follow_line
 from rooflens.model.profile import Advice, ProfiledKernel
@@ -23,17 +23,17 @@ MOST_UNDEFINED = 2  # kernels of libraries, whose advice stands on the decorated
 Problem = tuple[types.Range, str, str]  # a place, a message and a code
 
 
-def of_kernel(state: SessionState, document: Document, kernel: Decorated) -> ShownProfile | None:
+def of_kernel(state: SessionState, document: Document, kernel: Runnable) -> ShownProfile | None:
     return state.profiles.get((document.path, kernel.id))
 
 
-def summary(state: SessionState, document: Document, kernel: Decorated) -> Iterator[types.Command]:
+def summary(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
     if own := of_kernel(state, document, kernel):
         title = marks.lens(own.analysis, state.differs(own.sources))
         yield types.Command(title=title, command=PROFILE, arguments=[{"uri": document.uri, "kernel": kernel.id}])
 
 
-def kernel_hover(state: SessionState, document: Document, kernel: Decorated) -> str | None:
+def kernel_hover(state: SessionState, document: Document, kernel: Runnable) -> str | None:
     found = of_kernel(state, document, kernel)
     return marks.top_kernels(found.analysis, found.report, state.differs(found.sources)) if found else None
 

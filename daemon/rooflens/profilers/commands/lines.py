@@ -18,7 +18,7 @@ def command_line(tool: Tool, request: ProfilerOptions, of_kernel: bool) -> Comma
 def _nsys(request: ProfilerOptions, of_kernel: bool) -> CommandLine:
     request.refuse_in_extra("-o", "--output")
     if of_kernel and request.duration:
-        raise CannotRun("--duration is for a command after --. For a decorated kernel, give --calls.")
+        raise CannotRun("--duration is for a command after --. For a kernel, give --calls.")
     domains = dict.fromkeys([*(request.trace or ["cuda", "nvtx"]), *["nvtx"] * of_kernel])
     defaults = [
         (f"--trace={','.join(domains)}", "-t"),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+from pathlib import Path
 
+from rooflens.discovery.runnable import Runnable
 from rooflens.errors import CannotRun
 from rooflens.model.results import BenchReport, Result, SkippedKernel
 from rooflens.service.baselines.saved_results import read_saved
@@ -16,6 +18,7 @@ from rooflens.service.requests import BenchRequest, Subject
 from rooflens.service.scope import Scope
 from rooflens.service.selection import HOW_TO_MARK, Selection, open_file, require_problem_used, select
 from rooflens.service.source_files import files_with_kernels
+from rooflens.worker.protocol import PROBLEM_CLASS
 
 _Plan = list[tuple[Selection, JobOptions]]
 
@@ -53,21 +56,28 @@ async def _bench(request: BenchRequest, scope: Scope, report: BenchReport) -> No
 
 
 async def _select(request: BenchRequest, scope: Scope, skipped: list[SkippedKernel]) -> list[Selection]:
-    selections = []
+    def skip(path: Path, kernel: Runnable, reason: str) -> None:
+        skipped.append(SkippedKernel(kernel.function, str(path), kernel.first_line, reason))
+
+    selections: list[Selection] = []
+    found_problems: list[Selection] = []
     for subject in dict.fromkeys(each for given in request.paths for each in _expand(given)):
         try:
-            selections.append(await select(subject, request, scope))
+            selection = await select(subject, request, scope)
         except MissingProblem as error:
             if subject in request.paths:
                 raise
-            kernel = open_file(subject, scope.context).kernels[0]
-            skipped.append(SkippedKernel(kernel.function, str(subject.path), kernel.first_line, str(error)))
-    require_problem_used(request, selections)
-    for selection in selections:
+            skip(subject.path, open_file(subject, scope.context).kernels[0], str(error))
+            continue
         for kernel in selection.left_out:
-            reason = f"The file also has another kind of kernel. Name it: {selection.path.name}::{kernel.function}."
-            skipped.append(SkippedKernel(kernel.function, str(selection.path), kernel.first_line, reason))
-    return selections
+            skip(subject.path, kernel, f"Its file has another kind of kernel. Name it, as FILE::{kernel.function}.")
+        is_found_problem = subject not in request.paths and selection.selector.name == PROBLEM_CLASS
+        (found_problems if is_found_problem else selections).append(selection)
+    # A project may hold a copy of KernelBench, whose hundreds of large problems are not what `bench .` means.
+    for each in found_problems if selections else ():
+        skip(each.path, each.kernels[0], "It is a KernelBench problem with no solution. Name its file to time it.")
+    require_problem_used(request, selections)
+    return selections or found_problems
 
 
 def _expand(subject: Subject) -> list[Subject]:
