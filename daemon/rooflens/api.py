@@ -48,8 +48,9 @@ class _Output(Observer):
 def run(paths: Sequence[Any], flags: Mapping[str, Any]) -> PrintableReport:
     if unknown := [name for name in flags if name not in FLAGS]:
         raise TypeError(f"rooflens.run has no keyword {unknown[0]}. It takes {', '.join(FLAGS)}.")
+    files = ReportFiles({name: flags.get(name) for name in FORMATS})
     try:
-        files = ReportFiles({name: flags.get(name) for name in FORMATS})
+        files.check()
     except CannotRun as error:
         return PrintableReport(error=str(error))
     device = flags.get("device")

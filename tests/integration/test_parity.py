@@ -7,7 +7,9 @@ import pytest
 import rooflens
 from rigs.kernelbench import PROBLEM, WRONG, solution
 from rigs.kernels import QUICK, kernel, source
+from rigs.targets import write_targets
 from rigs.versions import write
+from rooflens.targets.target import Target
 
 FILES = {
     "right.py": kernel("randn(64)", "return x + x", "return 2 * x"),
@@ -142,3 +144,21 @@ def test_the_commands_that_the_api_does_not_have(fronts, tmp_path):
         document = cli(*words)
         assert (document["error"] is None) == is_good, document
         assert document == lsp(words[0], **arguments, show=False)
+
+
+@pytest.mark.parametrize(
+    "arguments", ["trace missing.py", "trace A -s A", "profile run right.py --calls 0", "compile missing.cu"]
+)
+def test_an_early_error_still_has_a_document_for_each_target(cli, home, tmp_path, arguments):
+    write(tmp_path, FILES)
+    write_targets(home, Target("far", "python3", launcher=("env",)))
+    document = cli(*arguments.split(), "--target=far", "--target=local", "--json").json
+    assert [(each["target"], bool(each["error"])) for each in document["targets"]] == [("far", True), ("local", True)]
+
+
+def test_an_editors_bad_arguments_get_the_commands_own_document(connect, home, tmp_path):
+    ask, missing = connect().answer, (tmp_path / "missing.py").as_uri()
+    assert ask("kernels", target=5)["kernels"] == []
+    assert "There is no file" in ask("baseline", uri=missing)["error"]
+    assert "cannot be read" in ask("bench", uri=missing, compare="~nobody-at-all/x")["error"]
+    assert ask("targets", action="add", name="far", launcher=["srun", "-n", 1])["targets"][1]["launcher"][2] == "1"

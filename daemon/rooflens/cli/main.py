@@ -31,6 +31,7 @@ class _LazyCommands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[:1] == ["trace"] and _NEGATION.fullmatch("".join(args[1:2])):
             args = ["trace", f" {args[1]}", *args[2:]]  # "-x" is an expression, and no flag
+        self.commands = dict.fromkeys(COMMANDS, self)  # typer suggests from these names
         return super().resolve_command(ctx, args)
 
 

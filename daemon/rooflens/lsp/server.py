@@ -61,8 +61,7 @@ def _add_commands(server: LanguageServer, session: Session) -> None:
             except CannotRun as error:
                 if not quiet:
                     tools.messages.complain(str(error))
-                kind = error.response if isinstance(error, InvalidRequest) else refusal
-                return kind(error=str(error)).to_json()
+                return (error.response if isinstance(error, InvalidRequest) else refusal(error=str(error))).to_json()
 
     add(kernels.BENCH, session.bench.bench, BenchReport, runs_jobs=True)
     add(kernels.TRACE, partial(trace.trace, tools), TraceResponse, runs_jobs=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -32,11 +33,13 @@ class Response:
 
     @contextlib.contextmanager
     def keeping_errors(self) -> Iterator[None]:
-        """A failure inside becomes this response's error, and the fields that were filled so far stay."""
+        """A failure or a cancellation inside goes into this response, and the fields that were filled so far stay."""
         try:
             yield
         except CannotRun as error:
             self.error = str(error)
+        except asyncio.CancelledError:
+            self.cancel()
 
     def succeeded(self, kind: type[_Kind]) -> list[_Kind]:
         """The response of each target that had no error."""

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-from rooflens.errors import CannotRun
 from rooflens.model.response import Response
 from rooflens.service.context import Context
 from rooflens.service.facade import Service
-from rooflens.service.requests import Request
+from rooflens.service.requests import InvalidRequest, Request
 from rooflens.targets.link import Consent
 
 _T = TypeVar("_T")
@@ -24,8 +24,8 @@ def handle(
     """With a service of its own, whose workers end with the request. Ctrl-C gives a cancelled response."""
     try:
         request = kind.parse(fields)
-    except CannotRun as error:
-        return kind.response(error=str(error))
+    except InvalidRequest as error:
+        return error.response
 
     async def work() -> Response:
         service = Service(consent)
@@ -57,10 +57,14 @@ def run_blocking(work: Callable[[], Awaitable[_T]]) -> _T:
 
     thread = threading.Thread(target=lambda: asyncio.run(main()), name="rooflens", daemon=True)
     thread.start()
-    try:
-        concurrent.futures.wait([outcome])
-    except KeyboardInterrupt:
-        if not outcome.done():
-            started.result()()
-    thread.join()
+    is_cancelled = False
+    while not outcome.done():
+        try:
+            concurrent.futures.wait([outcome])
+        except KeyboardInterrupt:  # a second one must not cut short the clean-up, which takes a few seconds at most
+            if not (is_cancelled or outcome.done()):
+                is_cancelled = True
+                started.result()()
+    with contextlib.suppress(KeyboardInterrupt):
+        thread.join()
     return outcome.result()

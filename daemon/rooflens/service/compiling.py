@@ -29,7 +29,7 @@ _NO_LAUNCH = (
 
 
 async def compile_file(request: CompileRequest, scope: Scope) -> Response:
-    return await scope.on_each_target(request, partial(_on_target, request, scope), request.subject.path.parent)
+    return await scope.on_each_target(request, partial(_on_target, request, scope), request.subject.folder)
 
 
 async def _on_target(request: CompileRequest, scope: Scope, runner: Runner) -> CompileResponse:

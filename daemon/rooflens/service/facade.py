@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import pkgutil
 from collections.abc import Callable
 from functools import partial
@@ -70,7 +71,7 @@ class Service:
             else:
                 response = await function(request, scope)
         except CannotRun as error:
-            response = request.response(error=str(error))
+            response = request.refusal(str(error), _target_names(request, scope))
         except asyncio.CancelledError:
             response = request.cancelled()
         response.warnings[:] = dict.fromkeys([*response.warnings, *self._store.take_notices()])
@@ -81,3 +82,10 @@ class Service:
 
     async def close(self) -> None:
         await self._pool.close()
+
+
+def _target_names(request: requests.Request, scope: Scope) -> list[str]:
+    with contextlib.suppress(CannotRun):  # the fault is in the settings themselves
+        if isinstance(request, requests.TargetRequest):
+            return [each.target.name for each in scope.options(request)]
+    return []

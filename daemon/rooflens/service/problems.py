@@ -41,7 +41,7 @@ async def problem_for(solution: Path, kernel: Runnable, request: CaseRequest, sc
         )
         raise MissingProblem(f"{solution.name} has {kernel.function}, but {cause}. {NAME_THE_PROBLEM}")
 
-    problem = Path(os.path.realpath(context.cwd / problem.expanduser()))
+    problem = Path(os.path.realpath(context.cwd / os.path.expanduser(problem)))
     if not problem.is_file() and str(problem) not in context.buffers:
         raise CannotRun(f"There is no file {problem}. {NAME_THE_PROBLEM}")
     if "get_inputs" not in (current_text(problem, context.buffers) or "get_inputs"):  # reading it says what is wrong

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,11 +18,12 @@ from rooflens.model.compilation import CompileResponse
 from rooflens.model.doctor import DoctorResponse
 from rooflens.model.hardware import CardsResponse, DevicesResponse, MeasureResponse, OccupancyResponse
 from rooflens.model.profile_responses import CountersResponse, ProfileResponse, ProfilersResponse, RecordingResponse
-from rooflens.model.response import Response
+from rooflens.model.response import Response, TargetResponse
 from rooflens.model.results import BenchReport
 from rooflens.model.targets import CheckResponse, TargetsResponse
 from rooflens.model.trace import ExpressionResponse, TraceResponse
 from rooflens.profilers.commands.options import ProfilerOptions, tool_named
+from rooflens.service.jobs.fanout import combined
 from rooflens.service.report.contents import ContentsResponse
 from rooflens.service.sweeps import parse_sweep
 from rooflens.worker.protocol import Scalar
@@ -30,25 +32,36 @@ _Self = TypeVar("_Self", bound="Request")
 
 
 class InvalidRequest(CannotRun):
-    def __init__(self, message: str, response: type[Response]) -> None:
-        super().__init__(message)
-        self.response = response  # that the request would have had
+    def __init__(self, response: Response) -> None:
+        super().__init__(response.error)
+        self.response = response
 
 
 class Request(BaseModel):
     # A command builds the schema of its own request only, which keeps its start short.
     model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True)
     response: ClassVar[type[Response]]
+    is_per_target: ClassVar[bool] = False  # each target gives a response of its own
 
     @classmethod
     def parse(cls: type[_Self], fields: Mapping[str, Any]) -> _Self:
         """A field that is None was not given."""
+        given = {name: value for name, value in fields.items() if value is not None}
         try:
-            return cls.model_validate({name: value for name, value in fields.items() if value is not None})
-        except ValidationError as error:
-            raise InvalidRequest(f"Correct --{explain_invalid(error)}.", cls.response) from error
-        except CannotRun as error:
-            raise InvalidRequest(str(error), cls.response) from error
+            return cls.model_validate(given)
+        except (ValidationError, CannotRun) as error:
+            message = f"Correct --{explain_invalid(error)}." if isinstance(error, ValidationError) else str(error)
+            targets = None
+            with contextlib.suppress(ValidationError):
+                targets = Settings.model_validate(given).target
+            raise InvalidRequest(cls.refusal(message, targets or ())) from error
+
+    @classmethod
+    def refusal(cls, message: str, targets: Collection[str] = ()) -> Response:
+        """It has the shape that an answer from those targets would have."""
+        if cls.is_per_target and targets and issubclass(kind := cls.response, TargetResponse):
+            return combined([kind(target=name, error=message) for name in dict.fromkeys(targets)])
+        return cls.response(error=message)
 
     @classmethod
     def cancelled(cls) -> Response:
@@ -60,6 +73,7 @@ class Request(BaseModel):
 class TargetRequest(Request, Settings):
     """Its settings outrank the editor's and the project's."""
 
+    is_per_target = True
     python: str | Path | None = None
 
 
@@ -71,6 +85,7 @@ class Subject(BaseModel):
     name: str | None = None  # the function's, or the one in results
     kernel: str | None = None  # a kernel's id, as lenses have it
     line: int | None = None  # of the cursor, from 1
+    given: Path | None = None  # `path` before links were followed
 
     @model_validator(mode="before")
     @classmethod
@@ -81,7 +96,12 @@ class Subject(BaseModel):
         location, _, name = (text, "", "") if os.path.exists(text) else text.partition("::")
         if name and os.path.isdir(location):
             raise CannotRun(f"{location} is a folder. To choose a kernel, name its file: FILE::{name}.")
-        return {"path": os.path.realpath(location), "name": name or None}
+        return {"path": os.path.realpath(location), "name": name or None, "given": os.path.abspath(location)}
+
+    @property
+    def folder(self) -> Path:
+        """Where it was named, which for a link may be in another project than its file."""
+        return (self.given or self.path).parent
 
 
 class CaseRequest(TargetRequest):
@@ -123,6 +143,7 @@ class DiffRequest(Request):
 
 class ReportRequest(TargetRequest):
     response = ContentsResponse
+    is_per_target = False
     paths: list[Subject] = Field(default_factory=list)
     files: list[Path] | None = None  # an editor's index, in place of `paths`; some may have no kernels
     profiles: list[Path] = Field(default_factory=list)
@@ -232,7 +253,8 @@ class ListTargetsRequest(Request):
 class AddTargetRequest(Request):
     response = TargetsResponse
     name: str = ""
-    table: dict[str, Any]  # its keys in targets.toml
+    table: dict[str, str | list[str] | None]  # its keys in targets.toml, but for the port
+    port: int | None = None
 
 
 class CheckTargetRequest(TargetRequest):
@@ -241,6 +263,7 @@ class CheckTargetRequest(TargetRequest):
 
 class DoctorRequest(TargetRequest):
     response = DoctorResponse
+    is_per_target = False
 
 
 HARDWARE_ACTIONS: dict[str, type[Request]] = {

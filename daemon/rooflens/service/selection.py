@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from rooflens.service.scope import Scope
 from rooflens.service.source_files import read_source
 from rooflens.worker.protocol import CaseSelector, SourceTree
 
+_HELPERS_DECORATOR = re.compile(r"^[ \t]*@[\w.]*benchmark", re.MULTILINE)
 HOW_TO_MARK = "Put @rooflens.benchmark(args=...) on a function, or give a KernelBench file."
 
 
@@ -47,9 +49,10 @@ def open_file(subject: Subject, context: Context) -> SourceFile:
     path, text = subject.path, text_of(subject.path, context)
     kernels = outline(text).kernels
     # A helper may apply the decorator out of the finder's sight. Any other script, given by mistake, is not run.
-    if not kernels and (subject.line or subject.kernel or "decorator" not in possible_kinds(text)):
+    may_hide_more = "decorator" in possible_kinds(text)
+    if not kernels and (subject.line or subject.kernel or not may_hide_more):
         raise no_such_kernel(path, None, [])
-    return SourceFile(path, text, kernels, _chosen(subject, kernels))
+    return SourceFile(path, text, kernels, _chosen(subject, kernels, may_hide_more))
 
 
 async def select(subject: Subject, request: CaseRequest, scope: Scope) -> Selection:
@@ -60,10 +63,9 @@ async def select(subject: Subject, request: CaseRequest, scope: Scope) -> Select
     if kernel is None and subject.name is None and file.kernels:
         solutions = [each for each in file.kernels if each.own_problem and request.problem]
         first = (solutions or file.kernels)[0]
-        kernel, left_out = (
-            first if first.kind != "decorator" else None,
-            [k for k in file.kernels if k.kind != first.kind],
-        )
+        kind = "decorator" if not solutions and _HELPERS_DECORATOR.search(file.text) else first.kind
+        kernel = None if kind == "decorator" else first
+        left_out = [each for each in file.kernels if each.kind != kind]
     selector = kernel.selector(path) if kernel else CaseSelector(path, name=subject.name)
     problem = await problem_for(file.path, kernel, request, scope) if kernel and kernel.own_problem else None
     if problem:
@@ -96,7 +98,7 @@ def no_such_kernel(path: Path, name: str | None, known: list[str]) -> CannotRun:
     return CannotRun(f"{path.name} has no kernel {name!r}. It has: {', '.join(known)}.")
 
 
-def _chosen(subject: Subject, kernels: list[Runnable]) -> Runnable | None:
+def _chosen(subject: Subject, kernels: list[Runnable], may_hide_more: bool) -> Runnable | None:
     if subject.kernel is None and subject.line is not None:
         around = [each for each in kernels if each.first_line <= subject.line <= each.last_line]
         if not around and len(kernels) > 1:
@@ -106,6 +108,6 @@ def _chosen(subject: Subject, kernels: list[Runnable]) -> Runnable | None:
     by_name = [each for each in kernels if each.kind != "decorator"]
     wanted, among = (subject.name, by_name) if subject.kernel is None else (subject.kernel, kernels)
     found = next((each for each in among if each.id == wanted), None)
-    if found is None and wanted is not None and kernels and among == kernels:
+    if found is None and wanted is not None and (subject.kernel is not None or not may_hide_more):
         raise no_such_kernel(subject.path, wanted, [each.id for each in kernels])
     return found

@@ -38,7 +38,9 @@ async def list_targets(_request: Request, _scope: Scope) -> TargetsResponse:
 async def add_target(request: AddTargetRequest, scope: Scope) -> TargetsResponse:
     """With nothing but a name, that is taken for a host."""
     name = request.name
-    table = {key: value for key, value in request.table.items() if value not in (None, "", [])}
+    table = {
+        key: value for key, value in {**request.table, "port": request.port}.items() if value not in (None, "", [])
+    }
     definitions().add(
         name, table if table.keys() & {"host", "launcher", "python", "setup"} else {"host": name, **table}
     )

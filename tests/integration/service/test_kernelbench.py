@@ -221,3 +221,29 @@ def test_a_triton_solution_is_checked_and_compiled_with_no_gpu(run, bench, tmp_p
     assert compiled.name == "squash" and compiled.registers
     (stray,) = run(solution(LAUNCH, setup=TRITON.replace(", mask=at < n", "")), sweep="rows=3")
     assert stray.status == "wrong" and "tail mask" in stray.message
+
+
+def test_a_convolution_with_a_bias_is_held_to_float64(bench):
+    """The mean of a normalised tensor is zero, so the reference gives only noise, which a better kernel lacks."""
+    text = """
+import torch
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 8, 3)
+    def forward(self, x):
+        return torch.nn.functional.group_norm(self.conv(x), 2).mean((1, 2, 3))
+class ModelNew(Model):
+    def forward(self, x):
+        return x.new_zeros(len(x))
+def get_inputs():
+    return [torch.rand(4, 3, 16, 16)]
+"""
+    result = bench(text)
+    assert result.correct is None and "rounding noise" in result.message
+
+
+def test_a_decorator_that_a_helper_applies_still_wins(bench, tmp_path):
+    write(tmp_path, {"wrap.py": "import rooflens\nmy_benchmark = rooflens.benchmark(args=tuple, iters=1)"})
+    text = PROBLEM + "from wrap import my_benchmark\n@my_benchmark\ndef hidden(): raise ValueError\n"
+    assert [bench(text, name=name).name for name in (None, "hidden", "Model")] == ["hidden", "hidden", "Model"]

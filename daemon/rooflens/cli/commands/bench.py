@@ -11,8 +11,9 @@ from rich.text import Text
 
 from rooflens.cli.consent import ask_in_terminal
 from rooflens.cli.options import Device, Json, Problem, Python, Targets, Timeout, new_app
-from rooflens.cli.run import finish, leave
+from rooflens.cli.run import leave
 from rooflens.errors import CannotRun
+from rooflens.model.response import Response
 from rooflens.model.results import BenchReport, Result
 from rooflens.present import columns, text
 from rooflens.present.export.files import FORMATS, ReportFiles
@@ -57,14 +58,16 @@ def bench(
     Exit status: 0 all is well; 1 a kernel is wrong, failed, timed out or is slower; 2 the command could not run.
     """
     flags = dict(locals())
+    files = ReportFiles({"save": save, "csv": csv, "markdown": markdown}, as_json)
+    report: Response
     try:
-        files = ReportFiles({"save": save, "csv": csv, "markdown": markdown}, as_json)
+        files.check()
+        # Redrawn only when there is news: an animation would compete with the timing.
+        with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+            progress = _Progress(live)
+            report = blocking.handle(BenchRequest, flags, Context(Path.cwd(), progress), progress.ask)
     except CannotRun as error:
-        finish(BenchReport(error=str(error)), str, as_json)
-    # Redrawn only when there is news: an animation would compete with the timing.
-    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-        progress = _Progress(live)
-        report = blocking.handle(BenchRequest, flags, Context(Path.cwd(), progress), progress.ask)
+        report = BenchReport(error=str(error))
     assert isinstance(report, BenchReport)
     files.write(report)
     if files.printed:

@@ -37,7 +37,7 @@ def add(
 ) -> None:
     """Add a target to targets.toml. With only a name, that is the host too."""
     files = {"identity_file": identity_file, "known_hosts": known_hosts, "ssh_config": ssh_config}
-    table = {"host": host or address, "port": port, "python": python, "setup": setup, "launcher": launcher}
+    table = {"host": host or address, "python": python, "setup": setup, "launcher": launcher}
     table.update({key: os.path.abspath(os.path.expanduser(path)) for key, path in files.items() if path})
     run(AddTargetRequest, locals(), shown.listing)
 

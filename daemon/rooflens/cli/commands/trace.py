@@ -60,7 +60,7 @@ def trace(
         if others:
             raise CannotRun("-d is given twice for all tensors. Name the tensor that differs, as in -d idx=int64.")
     except CannotRun as error:
-        finish(TraceResponse(error=str(error)), traces, as_json)
+        finish(TraceRequest.refusal(str(error), target or ()), traces, as_json)
     run(TraceRequest, flags, traces)
 
 

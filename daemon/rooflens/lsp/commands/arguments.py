@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ class Arguments(BaseModel):
 
 
 def resolve(given: str, folder: Path) -> Path:
-    path = path_of(given) if given.startswith("file:") else folder / Path(given).expanduser()
+    path = path_of(given) if given.startswith("file:") else folder / os.path.expanduser(given)
     if path is None or "\0" in given:
         raise CannotRun(f"{given!r} names no file. Give a path, or a file: URI.")
     return path

@@ -39,8 +39,9 @@ class ReportCommands:
 
     async def kernels(self, arguments: Arguments) -> Response:
         answer = KernelsResponse()
-        if contents := await self._gather(arguments, answer, history=False):
-            answer.kernels = [self._entry(contents, listed) for listed in contents.kernels]
+        with answer.keeping_errors():
+            if contents := await self._gather(arguments, answer, history=False):
+                answer.kernels = [self._entry(contents, listed) for listed in contents.kernels]
         return answer
 
     async def _gather(self, arguments: Arguments, answer: Response, history: bool) -> PageContents | None:

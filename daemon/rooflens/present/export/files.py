@@ -23,13 +23,17 @@ FORMATS: dict[str, Callable[[BenchReport], str]] = {
 
 class ReportFiles:
     def __init__(self, paths: Mapping[str, str | Path | None], as_json: bool = False) -> None:
-        """`paths` maps each flag to its file. The paths are checked now, so that no run is wasted."""
+        """`paths` maps each flag to its file."""
         named = {flag: Path(path) for flag, path in paths.items() if path}
         printed = [flag for flag, path in named.items() if path == STDOUT]
         self.printed = "save" if as_json else next(iter(printed), None)  # the format for standard output
+        self._printing = (["--json"] if as_json else []) + [f"--{flag} -" for flag in printed]
         self._files = {flag: path for flag, path in named.items() if path != STDOUT}
-        if len(printed) + as_json > 1:
-            first, second, *_ = (["--json"] if as_json else []) + [f"--{flag} -" for flag in printed]
+
+    def check(self) -> None:
+        """Call it first, so that no run is wasted."""
+        if len(self._printing) > 1:
+            first, second, *_ = self._printing
             raise CannotRun(f"{first} and {second} both want standard output. Give one of them a file.")
         if len({path.resolve() for path in self._files.values()}) < len(self._files):
             raise CannotRun("Two outputs name the same file. Give each its own.")

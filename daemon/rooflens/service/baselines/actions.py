@@ -40,8 +40,8 @@ async def act(request: BaselineRequest, scope: Scope) -> BaselineResponse:
 
 
 def _name(subject: Subject, context: Context) -> str | None:
-    """The name of the selected kernel. Selecting by name works even after the source file is deleted."""
-    if subject.kernel is None and subject.line is None:
+    """The name of the selected kernel. On the command line the file need not exist: a history outlives it."""
+    if context.editor is None:
         return subject.name
     kernel = open_file(subject, context).chosen
     return kernel.id if kernel else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from pathlib import Path
 
 from rooflens.discovery.runnable import Runnable
@@ -26,11 +25,8 @@ _Plan = list[tuple[Selection, JobOptions]]
 async def bench(request: BenchRequest, scope: Scope) -> BenchReport:
     """A run that fails or is cancelled keeps the results that it has."""
     report = BenchReport()
-    try:
-        with report.keeping_errors():
-            await _bench(request, scope, report)
-    except asyncio.CancelledError:
-        report.cancel()
+    with report.keeping_errors():
+        await _bench(request, scope, report)
     report.skipped = [each for at, each in enumerate(report.skipped) if each not in report.skipped[:at]]
     return report
 
@@ -61,17 +57,18 @@ async def _select(request: BenchRequest, scope: Scope, skipped: list[SkippedKern
 
     selections: list[Selection] = []
     found_problems: list[Selection] = []
-    for subject in dict.fromkeys(each for given in request.paths for each in _expand(given)):
+    subjects = [each.model_copy(update={"given": None}) for each in request.paths]
+    for subject in dict.fromkeys(each for given in subjects for each in _expand(given)):
         try:
             selection = await select(subject, request, scope)
         except MissingProblem as error:
-            if subject in request.paths:
+            if subject in subjects:
                 raise
             skip(subject.path, open_file(subject, scope.context).kernels[0], str(error))
             continue
         for kernel in selection.left_out:
             skip(subject.path, kernel, f"Its file has another kind of kernel. Name it, as FILE::{kernel.function}.")
-        is_found_problem = subject not in request.paths and selection.selector.name == PROBLEM_CLASS
+        is_found_problem = subject not in subjects and selection.selector.name == PROBLEM_CLASS
         (found_problems if is_found_problem else selections).append(selection)
     # A project may hold a copy of KernelBench, whose hundreds of large problems are not what `bench .` means.
     for each in found_problems if selections else ():

@@ -47,7 +47,7 @@ async def record(request: RecordRequest, scope: Scope) -> Response:
         tree = replace(context.tree(context.folder if context.editor else near), buffers={})
     elif request.subject:
         selection = await select_one(request.subject, request, scope)
-        tree, selector, near = selection.tree, selection.selector, selection.path.parent
+        tree, selector, near = selection.tree, selection.selector, request.subject.folder
     else:
         raise CannotRun("Name one kernel, as FILE.py::NAME, or put -- before a command.")
     outputs, tree.cwd = Path(tree.cwd), str(request.cwd.resolve()) if request.cwd else tree.cwd

@@ -46,7 +46,7 @@ async def trace(request: TraceRequest, scope: Scope) -> Response:
             await (tracer.kernel(selection) if selection else tracer.expression())
         return tracer.answer
 
-    return await scope.on_each_target(request, on_target, selection.path.parent if selection else None)
+    return await scope.on_each_target(request, on_target, request.subject.folder if request.subject else None)
 
 
 async def check_expression(request: ExpressionRequest, _scope: Scope) -> ExpressionResponse:

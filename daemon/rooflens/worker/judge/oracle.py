@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from rooflens.worker.devices import Device
@@ -76,7 +77,7 @@ class Oracle:
 
     def _run(self, inputs: Inputs) -> Outcome:
         def widened(*args: Any) -> Any:
-            with eager(), _StayWide():
+            with eager(), _WidenRefused(), _StayWide():
                 return self._reference(*args)
 
         seed_everything(self._seed)
@@ -94,6 +95,19 @@ class _StayWide(DispatchMode):
         if torch.float64 in dtypes and not func._schema.is_mutable and not func.is_view:
             args, kwargs = tree_map(_to_float64, (args, kwargs))
         return func(*args, **kwargs)
+
+
+class _WidenRefused(TorchFunctionMode):
+    """Retries a call in float64 if it refuses mixed dtypes before it reaches the dispatcher, as conv2d's bias does."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return func(*args, **(kwargs or {}))
+        except (RuntimeError, ValueError):
+            if getattr(func, "__name__", "").endswith("_") or "out" in (kwargs or {}):  # it would write into a copy
+                raise
+            args, kwargs = tree_map(_to_float64, (args, kwargs or {}))
+            return func(*args, **kwargs)
 
 
 def _to_float64(value: Any) -> Any:
