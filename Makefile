@@ -20,7 +20,7 @@ lint: $(VENV) $(NODE_MODULES)
 
 # The tests that start no worker, server or editor.
 test-fast: $(VENV)
-	$(BIN)/pytest -q tests/unit tests/invariants -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/unit tests/invariants -m 'not processes' -n 2 --dist worksteal
 
 test-python: $(VENV)
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
