@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
-
-from rooflens.errors import CannotRun
 
 SCHEMA = 1
 CANCELLED = "The run was cancelled."
@@ -30,16 +25,6 @@ class Response:
 
     def cancel(self) -> None:
         self.error = CANCELLED
-
-    @contextlib.contextmanager
-    def keeping_errors(self) -> Iterator[None]:
-        """A failure or a cancellation inside goes into this response, and the fields that were filled so far stay."""
-        try:
-            yield
-        except CannotRun as error:
-            self.error = str(error)
-        except asyncio.CancelledError:
-            self.cancel()
 
     def succeeded(self, kind: type[_Kind]) -> list[_Kind]:
         """The response of each target that had no error."""

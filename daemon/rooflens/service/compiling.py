@@ -17,6 +17,7 @@ from rooflens.model.compilation import CompileFailure, CompileResponse
 from rooflens.model.response import Response
 from rooflens.service.hardware.architectures import architecture, wanted_architecture
 from rooflens.service.jobs.runner import Runner, answer_of
+from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.requests import CompileRequest, Subject
 from rooflens.service.scope import Scope
 from rooflens.service.selection import select_one, text_of
@@ -35,7 +36,7 @@ async def compile_file(request: CompileRequest, scope: Scope) -> Response:
 async def _on_target(request: CompileRequest, scope: Scope, runner: Runner) -> CompileResponse:
     text, answer = text_of(request.subject.path, scope.context), CompileResponse()
     answer.asked, answer.path = await wanted_architecture(runner, scope.context), str(request.subject.path)
-    with answer.keeping_errors():
+    with keeping_errors(answer):
         answer.arch, units = architecture(answer.asked)
         _check(request, answer.arch)
         functions = gpu_functions(text, request.subject.path.suffix)

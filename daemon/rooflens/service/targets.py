@@ -9,6 +9,7 @@ from rooflens.errors import CannotRun
 from rooflens.model.targets import CheckResponse, CheckStep, DeviceChoice, TargetEntry, TargetsResponse
 from rooflens.service.jobs.runner import Runner
 from rooflens.service.options import definitions
+from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.requests import AddTargetRequest, CheckTargetRequest, Request
 from rooflens.service.scope import Scope
 from rooflens.targets import launch
@@ -49,7 +50,7 @@ async def add_target(request: AddTargetRequest, scope: Scope) -> TargetsResponse
 
 async def check_target(_request: CheckTargetRequest, _scope: Scope, runner: Runner) -> CheckResponse:
     answer = CheckResponse()
-    with answer.keeping_errors():
+    with keeping_errors(answer):
         await take_steps(answer, runner)
     return answer
 

@@ -15,6 +15,7 @@ from rooflens.present import text
 from rooflens.present.headline import headline
 from rooflens.present.page.document import render
 from rooflens.present.page.states import state
+from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.report import traces
 from rooflens.service.report.contents import ContentsResponse, KernelEntry, PageContents, ProfileEntry
 from rooflens.service.requests import ReportRequest
@@ -28,7 +29,7 @@ class ReportCommands:
 
     async def report(self, arguments: Arguments) -> Response:
         answer = PageResponse()
-        with answer.keeping_errors():
+        with keeping_errors(answer):
             if contents := await self._gather(arguments, answer, history=True):
                 self._add_traces_and_profiles(contents)
                 answer.html = await asyncio.to_thread(render, contents)
@@ -39,7 +40,7 @@ class ReportCommands:
 
     async def kernels(self, arguments: Arguments) -> Response:
         answer = KernelsResponse()
-        with answer.keeping_errors():
+        with keeping_errors(answer):
             if contents := await self._gather(arguments, answer, history=False):
                 answer.kernels = [self._entry(contents, listed) for listed in contents.kernels]
         return answer

@@ -11,13 +11,14 @@ from rooflens.model.report import ReportResponse
 from rooflens.model.response import Response
 from rooflens.present import text
 from rooflens.present.page.document import render
+from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.report.contents import ContentsResponse
 
 
 def write_page(gathered: Response, output: Path) -> ReportResponse:
     answer = ReportResponse(warnings=gathered.warnings, error=gathered.error)
     if isinstance(gathered, ContentsResponse) and (contents := gathered.contents):
-        with answer.keeping_errors():
+        with keeping_errors(answer):
             _check(output)
             write_whole(output, render(contents))
             answer.file, answer.kernels = os.path.abspath(output), len(contents.kernels)

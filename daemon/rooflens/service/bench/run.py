@@ -12,6 +12,7 @@ from rooflens.service.bench.compare import BaselineChoice
 from rooflens.service.bench.file_run import FileRun
 from rooflens.service.jobs.fanout import named, together
 from rooflens.service.options import JobOptions
+from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.problems import MissingProblem
 from rooflens.service.requests import BenchRequest, Subject
 from rooflens.service.scope import Scope
@@ -25,7 +26,7 @@ _Plan = list[tuple[Selection, JobOptions]]
 async def bench(request: BenchRequest, scope: Scope) -> BenchReport:
     """A run that fails or is cancelled keeps the results that it has."""
     report = BenchReport()
-    with report.keeping_errors():
+    with keeping_errors(report):
         await _bench(request, scope, report)
     report.skipped = [each for at, each in enumerate(report.skipped) if each not in report.skipped[:at]]
     return report

@@ -17,6 +17,7 @@ from rooflens.profilers.commands.lines import command_line
 from rooflens.profilers.commands.options import Tool
 from rooflens.service.jobs import failures
 from rooflens.service.jobs.runner import Runner
+from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.profile.analyze import export_steps
 from rooflens.service.profile.attribution import attribute
 from rooflens.service.profile.report_files import ReportFolder
@@ -54,7 +55,7 @@ async def record(request: RecordRequest, scope: Scope) -> Response:
 
     async def on_target(runner: Runner) -> RecordingResponse:
         recorder = _ProfileRecorder(request, tree, selector, runner)
-        with recorder.answer.keeping_errors():
+        with keeping_errors(recorder.answer):
             await recorder.run(outputs)
         return recorder.answer
 

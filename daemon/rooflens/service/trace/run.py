@@ -20,6 +20,7 @@ from rooflens.service.hardware.ceilings import Measure
 from rooflens.service.hardware.roofs import Roofs, load_table
 from rooflens.service.jobs import failures
 from rooflens.service.jobs.runner import Runner
+from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.requests import ExpressionRequest, TraceRequest
 from rooflens.service.scope import Scope
 from rooflens.service.selection import Selection, select_one, unused_sweep
@@ -42,7 +43,7 @@ async def trace(request: TraceRequest, scope: Scope) -> Response:
 
     async def on_target(runner: Runner) -> TraceResponse:
         tracer = _Tracer(request, runner, scope)
-        with tracer.answer.keeping_errors():
+        with keeping_errors(tracer.answer):
             await (tracer.kernel(selection) if selection else tracer.expression())
         return tracer.answer
 
@@ -52,7 +53,7 @@ async def trace(request: TraceRequest, scope: Scope) -> Response:
 async def check_expression(request: ExpressionRequest, _scope: Scope) -> ExpressionResponse:
     """Reports which names in an expression need shapes, and checks any that are given. Nothing runs."""
     answer = ExpressionResponse(request.expression)
-    with answer.keeping_errors():
+    with keeping_errors(answer):
         found = parse_expression(request.expression or "", request.shapes)
         if request.shapes:
             read_operands(found.names, request.shapes, request.dtypes)
