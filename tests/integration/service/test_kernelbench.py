@@ -244,6 +244,6 @@ def get_inputs():
 
 
 def test_a_decorator_that_a_helper_applies_still_wins(bench, tmp_path):
-    write(tmp_path, {"wrap.py": "import rooflens\nmy_benchmark = rooflens.benchmark(args=tuple, iters=1)"})
+    write(tmp_path, {"wrap.py": "import rooflens\nmy_benchmark = lambda f: rooflens.benchmark(args=tuple)(f)"})
     text = PROBLEM + "from wrap import my_benchmark\n@my_benchmark\ndef hidden(): raise ValueError\n"
     assert [bench(text, name=name).name for name in (None, "hidden", "Model")] == ["hidden", "hidden", "Model"]
