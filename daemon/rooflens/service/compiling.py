@@ -20,7 +20,8 @@ from rooflens.service.jobs.runner import Runner, answer_of
 from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.requests import CompileRequest, Subject
 from rooflens.service.scope import Scope
-from rooflens.service.selection import select_one, text_of
+from rooflens.service.selection import select_one
+from rooflens.service.source_files import text_of
 from rooflens.worker import protocol
 
 _NO_LAUNCH = (
@@ -34,7 +35,7 @@ async def compile_file(request: CompileRequest, scope: Scope) -> Response:
 
 
 async def _on_target(request: CompileRequest, scope: Scope, runner: Runner) -> CompileResponse:
-    text, answer = text_of(request.subject.path, scope.context), CompileResponse()
+    text, answer = text_of(request.subject.path, scope.context.buffers), CompileResponse()
     answer.asked, answer.path = await wanted_architecture(runner, scope.context), str(request.subject.path)
     with keeping_errors(answer):
         answer.arch, units = architecture(answer.asked)

@@ -14,7 +14,7 @@ from rooflens.service.context import Context
 from rooflens.service.problems import problem_for
 from rooflens.service.requests import CaseRequest, Subject
 from rooflens.service.scope import Scope
-from rooflens.service.source_files import read_source
+from rooflens.service.source_files import text_of
 from rooflens.worker.protocol import CaseSelector, SourceTree
 
 _HELPERS_DECORATOR = re.compile(r"^[ \t]*@[\w.]*benchmark", re.MULTILINE)
@@ -41,12 +41,8 @@ class Selection:
         return Path(self.selector.path)
 
 
-def text_of(path: Path, context: Context) -> str:
-    return context.buffers[str(path)] if str(path) in context.buffers else read_source(path)
-
-
 def open_file(subject: Subject, context: Context) -> SourceFile:
-    path, text = subject.path, text_of(subject.path, context)
+    path, text = subject.path, text_of(subject.path, context.buffers)
     kernels = outline(text).kernels
     # A helper may apply the decorator out of the finder's sight. Any other script, given by mistake, is not run.
     may_hide_more = "decorator" in possible_kinds(text)
@@ -69,7 +65,7 @@ async def select(subject: Subject, request: CaseRequest, scope: Scope) -> Select
     selector = kernel.selector(path) if kernel else CaseSelector(path, name=subject.name)
     problem = await problem_for(file.path, kernel, request, scope) if kernel and kernel.own_problem else None
     if problem:
-        tree.buffers[str(problem)] = text_of(problem, scope.context)
+        tree.buffers[str(problem)] = text_of(problem, scope.context.buffers)
     meant = [kernel] if kernel else [each for each in file.kernels if each not in left_out]
     selector = replace(selector, sweep=request.sweep, problem=str(problem) if problem else None)
     return Selection(tree, selector, meant, left_out)

@@ -21,10 +21,15 @@ def read_source(path: Path) -> str:
     return decode_source(data)
 
 
-def current_text(path: Path, buffers: Mapping[str, str]) -> str | None:
+def text_of(path: Path, buffers: Mapping[str, str]) -> str:
     """The editor's text if it has the file open, and otherwise the saved one."""
+    return buffers[str(path)] if str(path) in buffers else read_source(path)
+
+
+def current_text(path: Path, buffers: Mapping[str, str]) -> str | None:
+    """As `text_of`, but None for a file that cannot be read."""
     try:
-        return buffers[str(path)] if str(path) in buffers else read_source(path)
+        return text_of(path, buffers)
     except CannotRun:
         return None
 

@@ -14,7 +14,7 @@ import torch
 
 from rooflens.worker import devices, environment, triton_interpreter
 from rooflens.worker.caller_state import preserved
-from rooflens.worker.failures import UsageError, describe_failure, user_frames
+from rooflens.worker.failures import UsageError, describe_failure
 from rooflens.worker.loading import sweeps
 from rooflens.worker.loading.benchmark import Benchmark
 from rooflens.worker.loading.names import display_name, qualified_name
@@ -38,7 +38,7 @@ def measure(function: Callable[..., Any], options: dict[str, Any]) -> tuple[Case
             measured = measurement.run()
         return case, path, replace(measured, environment=environment.describe(measured.device))
     except Exception as error:
-        if verdict := _stray_access(error):
+        if verdict := triton_interpreter.out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd()):
             device = devices.open_device(torch.device("cpu")).describe()
             return case, path, Measured(device, [], verdict, None, Work(), [])
         return case, path, describe_failure(error, _NO_SCRATCH, os.getcwd())
@@ -54,7 +54,8 @@ def check(function: Callable[..., Any], options: dict[str, Any]) -> Verdict:
             with _measurement(benchmark, takes_lock=False) as measurement:
                 verdict = measurement.check().verdict
         except Exception as error:
-            cause = _stray_access(error) or describe_failure(error, _NO_SCRATCH, os.getcwd())
+            stray = triton_interpreter.out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd())
+            cause = stray or describe_failure(error, _NO_SCRATCH, os.getcwd())
             raise AssertionError(f"{subject} failed. {cause.message}") from error
         if not verdict.correct:
             state = "is wrong" if verdict.correct is False else "could not be checked"
@@ -102,8 +103,3 @@ class _BorrowedLock(DeviceLock):
     def move_to(self, device: devices.Device) -> None:
         self.take(device.lock_name, str(device.torch_device))
         self._stack.enter_context(device.borrowed())
-
-
-def _stray_access(error: Exception) -> Verdict | None:
-    stray, frames = triton_interpreter.out_of_bounds_cause(error), user_frames(error, _NO_SCRATCH, os.getcwd())
-    return Verdict(False, str(stray), location=frames[-1] if frames else None) if stray else None

@@ -6,10 +6,9 @@ import contextlib
 import fcntl
 import os
 import tempfile
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from rooflens.worker.protocol import Event, Stage
+from rooflens.worker.protocol import Emit, Stage
 
 if TYPE_CHECKING:
     from rooflens.worker.devices import Device
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 class DeviceLock:
     """Held until it is closed or the process ends, however it ends. It is an flock, so a crash cannot leave it held."""
 
-    def __init__(self, emit: Callable[[Event], None]) -> None:
+    def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self._descriptor: int | None = None
 

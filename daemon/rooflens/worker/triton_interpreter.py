@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 
+from rooflens.worker.failures import user_frames
 from rooflens.worker.loading.imports import when_imported
+from rooflens.worker.protocol import Verdict
 from rooflens.worker.tensors import dtype_name, live_tensors, walk
 
 
@@ -29,10 +31,15 @@ def is_enabled() -> bool:
     return os.environ.get("TRITON_INTERPRET", "0") != "0"
 
 
-def out_of_bounds_cause(error: BaseException | None) -> OutOfBounds | None:
-    while error is not None and not isinstance(error, OutOfBounds):
-        error = error.__cause__
-    return error
+def out_of_bounds_verdict(error: BaseException, scratch: str, root: str) -> Verdict | None:
+    """The verdict "wrong", if `Watch` raised this error or the one that caused it."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, OutOfBounds):
+        cause = cause.__cause__
+    if cause is None:
+        return None
+    frames = user_frames(error, scratch, root)
+    return Verdict(False, str(cause), location=frames[-1] if frames else None)
 
 
 class Watch:

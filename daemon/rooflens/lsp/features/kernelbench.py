@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
@@ -28,7 +27,7 @@ def choices(state: SessionState, document: Document, kernel: Runnable) -> Iterat
     """Each is a title, and the arguments that its benchmark has besides the kernel."""
     sizes, picked = last_sizes(state, document, kernel), state.picked_problems.get(document.path)
     if kernel.own_problem == "no" or (kernel.own_problem == "maybe" and picked):
-        title = f"Problem: {text.label(Path(picked).name, 60)}" if picked else "Pick the problem"
+        title = f"Problem: {text.label(picked.name, 60)}" if picked else "Pick the problem"
         yield title, {"pick_problem": True, **({"sweep": sizes} if sizes else {})}
     if sizes:
         listed = text.assignments({key: "/".join(map(str, values)) for key, values in sizes.items()})

@@ -33,7 +33,7 @@ async def bench(request: BenchRequest, scope: Scope) -> BenchReport:
 
 
 async def _bench(request: BenchRequest, scope: Scope, report: BenchReport) -> None:
-    # Every mistake in the request that can be found is, before anything runs.
+    # Check the whole request before running anything.
     if request.against is not None and request.compare:
         raise CannotRun("--against and --compare each name a baseline. Give one of them.")
     against = BaselineChoice(request.against, read_saved(request.compare) if request.compare else None)

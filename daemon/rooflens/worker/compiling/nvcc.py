@@ -7,7 +7,6 @@ import os
 import re
 import subprocess
 import sysconfig
-from collections.abc import Callable
 
 from rooflens.worker.common.paths import is_workspace_file
 from rooflens.worker.common.tools import find_tool, package_folder
@@ -15,7 +14,7 @@ from rooflens.worker.compiling import assembly, binaries
 from rooflens.worker.failures import SetupError, printable
 from rooflens.worker.loading.mirror import Mirror
 from rooflens.worker.loading.reads import Reads
-from rooflens.worker.protocol import CompileCudaJob, Compiled, Event, Failed, Location, Resources, Stage
+from rooflens.worker.protocol import CompileCudaJob, Compiled, Emit, Event, Failed, Location, Resources, Stage
 
 MOST_ERRORS = 20
 
@@ -26,7 +25,7 @@ _TORCH_HEADER = re.compile(r'^\s*#\s*include\s*[<"](torch|ATen|c10|pybind11)/', 
 _TORCH_FLAGS = ["--expt-relaxed-constexpr", "-DTORCH_EXTENSION_NAME=extension", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
 
 
-def run(request: CompileCudaJob, scratch: str, emit: Callable[[Event], None]) -> Compiled:
+def run(request: CompileCudaJob, scratch: str, emit: Emit) -> Compiled:
     nvcc = find_tool("nvcc")
     if nvcc is None:
         raise SetupError("There is no nvcc here. Install the CUDA toolkit, or set CUDA_HOME. It needs no GPU.")

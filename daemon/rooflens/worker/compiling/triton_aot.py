@@ -10,7 +10,6 @@ import importlib
 import inspect
 import os
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,12 +23,12 @@ from rooflens.worker.failures import SetupError, describe_failure
 from rooflens.worker.inputs import make_arguments
 from rooflens.worker.loading import cases
 from rooflens.worker.loading.workspace import Workspace
-from rooflens.worker.protocol import LAST_POINT, Compiled, CompileTritonJob, Event, Failed, Location, Stage
+from rooflens.worker.protocol import LAST_POINT, Compiled, CompileTritonJob, Emit, Failed, Location, Stage
 
 MOST_CONFIGS = 64  # of one autotuner
 
 
-def run(request: CompileTritonJob, scratch: str, emit: Callable[[Event], None]) -> Compiled:
+def run(request: CompileTritonJob, scratch: str, emit: Emit) -> Compiled:
     os.environ["TRITON_INTERPRET"] = "0"
     try:
         triton: Any = importlib.import_module("triton")
@@ -67,7 +66,7 @@ def run(request: CompileTritonJob, scratch: str, emit: Callable[[Event], None]) 
 class _Compiler:
     """Turns every launch into a compilation."""
 
-    def __init__(self, triton: Any, launches: LaunchRecorder, emit: Callable[[Event], None]) -> None:
+    def __init__(self, triton: Any, launches: LaunchRecorder, emit: Emit) -> None:
         self.failed_in: Any = None
         self.notes: list[str] = []
         self._tuning = False

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from rooflens.worker import environment, triton_interpreter
 from rooflens.worker.effects import Effects
-from rooflens.worker.failures import describe_failure, user_frames
+from rooflens.worker.failures import describe_failure
 from rooflens.worker.loading.cases import load_or_restart, offer_device
 from rooflens.worker.loading.workspace import Workspace
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.measurement import Measurement
-from rooflens.worker.protocol import BenchJob, Emit, Loaded, Measured, Stage, Verdict, Work
+from rooflens.worker.protocol import BenchJob, Emit, Loaded, Measured, Stage, Work
 
 
 def run(job: BenchJob, scratch: str, emit: Emit) -> None:
@@ -35,9 +35,7 @@ def run(job: BenchJob, scratch: str, emit: Emit) -> None:
             workspace.reads.check_past()
             emit(replace(measured, environment=found))
     except BaseException as error:
-        if stray := triton_interpreter.out_of_bounds_cause(error):
-            frames = user_frames(error, scratch, tree.root)
-            verdict = Verdict(False, str(stray), location=frames[-1] if frames else None)
+        if verdict := triton_interpreter.out_of_bounds_verdict(error, scratch, tree.root):
             emit(Measured(held.device.describe(), [], verdict, None, Work(), []))
         else:
             emit(describe_failure(error, scratch, tree.root))

@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,7 +15,7 @@ import rooflens
 from rooflens.worker.failures import UsageError, describe_failure
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.pairing.version import Traits, Version, open_device
-from rooflens.worker.protocol import Activity, BenchJob, Event, Failed, Stage
+from rooflens.worker.protocol import Activity, BenchJob, Emit, Failed, Stage
 
 _PROGRAM = (
     "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
@@ -29,7 +28,7 @@ class SubprocessVersion:
 
     traits: Traits
 
-    def __init__(self, request: BenchJob, emit: Callable[[Event], None]) -> None:
+    def __init__(self, request: BenchJob, emit: Emit) -> None:
         self._request = request
         self._emit = emit
         ours, theirs = socket.socketpair()

@@ -34,17 +34,17 @@ def build(problem: Problem, solution: Any, problem_name: str, device: Device) ->
     """With no `solution`, the problem's own model is the kernel."""
     torch.set_grad_enabled(False)
     device.limit_memory()
-    classes = {PROBLEM_CLASS: problem.model, **({SOLUTION_CLASS: solution} if solution else {})}
-    # Each set of inputs is held with a copy to restore from, and checking holds two sets at once.
+    model_count = 2 if solution else 1
     budget = MemoryBudget(device)
-    with budget.counting("weights", copies=len(classes)):
+    with budget.counting("weights", copies=model_count):
         reference = _construct(PROBLEM_CLASS, problem.model, problem)
     models = {PROBLEM_CLASS: reference}
     if solution:
         models[SOLUTION_CLASS] = _construct(SOLUTION_CLASS, solution, problem)
 
     def make_arguments() -> list[Any]:
-        with budget.counting("inputs", copies=2 * len(classes)):
+        # Each set of inputs is held with a copy to restore from, and checking holds two sets at once.
+        with budget.counting("inputs", copies=2 * model_count):
             made = _listed("get_inputs", problem.get_inputs())
         for name, model in models.items():
             _require_match(f"{name}.forward", model.forward, "get_inputs", made, reference.forward)
