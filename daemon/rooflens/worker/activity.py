@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from rooflens.worker import triton_interpreter
 from rooflens.worker.compiling.triton_kernels import LaunchRecorder, Locate
 from rooflens.worker.dispatch_mode import DispatchMode, eager, has_compiled
+from rooflens.worker.interpreter import watch as interpreter
 from rooflens.worker.protocol import Activity
 from rooflens.worker.tensors import is_dense, storage_key
 
@@ -21,7 +21,7 @@ def watch(call: Callable[[], object], restore: Callable[[], None], locate: Locat
     """Leaves the process slower, so it comes after all timing."""
     launches, ops = LaunchRecorder(locate), _OpCounter()
     try:
-        if "triton" in sys.modules and not triton_interpreter.is_enabled():
+        if "triton" in sys.modules and not interpreter.is_enabled():
             restore()
             with launches.watching():
                 call()

@@ -8,9 +8,12 @@ import os
 import re
 import signal
 import traceback
+from typing import TypeVar
 
 from rooflens.worker.common.paths import editor_path, is_workspace_file, mirror_prefix
 from rooflens.worker.protocol import Failed, Location
+
+_Error = TypeVar("_Error", bound=BaseException)
 
 STACK_DUMP_NAME = "stack"
 MESSAGE_LIMIT = 1500
@@ -60,6 +63,10 @@ class TooLarge(UsageError):
     """A case would not fit in memory, which was seen before any was taken."""
 
 
+class NeedsGpu(Exception):
+    """Something in the code cannot run without a GPU. The message names it, and the result is "unchecked"."""
+
+
 class SetupError(Exception):
     """The interpreter or device cannot run any kernel."""
 
@@ -86,6 +93,14 @@ def describe_failure(error: BaseException, scratch: str, root: str) -> Failed:
     report.stack[:] = theirs if theirs or isinstance(error, SyntaxError) else report.stack
     message, text = (part.replace(mirror_prefix(scratch), "") for part in (message, "".join(report.format())))
     return Failed(message, frames, printable(text[-20_000:]), out_of_memory=bool(re.search(_OUT_OF_MEMORY, message)))
+
+
+def cause_of(error: BaseException, kind: type[_Error]) -> _Error | None:
+    """The error itself or one that caused it. Triton's interpreter wraps whatever a kernel raises."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, kind):
+        cause = cause.__cause__
+    return cause
 
 
 def summarize(error: BaseException) -> str:

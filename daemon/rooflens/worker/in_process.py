@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
-from rooflens.worker import devices, environment, triton_interpreter
+from rooflens.worker import devices, environment
 from rooflens.worker.caller_state import preserved
 from rooflens.worker.failures import UsageError, describe_failure
+from rooflens.worker.interpreter.watch import Watch, out_of_bounds_verdict
 from rooflens.worker.loading import sweeps
 from rooflens.worker.loading.benchmark import Benchmark
 from rooflens.worker.loading.names import display_name, qualified_name
@@ -38,7 +39,7 @@ def measure(function: Callable[..., Any], options: dict[str, Any]) -> tuple[Case
             measured = measurement.run()
         return case, path, replace(measured, environment=environment.describe(measured.device))
     except Exception as error:
-        if verdict := triton_interpreter.out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd()):
+        if verdict := out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd()):
             device = devices.open_device(torch.device("cpu")).describe()
             return case, path, Measured(device, [], verdict, None, Work(), [])
         return case, path, describe_failure(error, _NO_SCRATCH, os.getcwd())
@@ -54,7 +55,7 @@ def check(function: Callable[..., Any], options: dict[str, Any]) -> Verdict:
             with _measurement(benchmark, takes_lock=False) as measurement:
                 verdict = measurement.check().verdict
         except Exception as error:
-            stray = triton_interpreter.out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd())
+            stray = out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd())
             cause = stray or describe_failure(error, _NO_SCRATCH, os.getcwd())
             raise AssertionError(f"{subject} failed. {cause.message}") from error
         if not verdict.correct:
@@ -88,7 +89,7 @@ def _cases(caller: str, function: Callable[..., Any], options: dict[str, Any]) -
 def _measurement(benchmark: Benchmark, takes_lock: bool) -> Iterator[Measurement]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(preserved())
-        interpreter = stack.enter_context(contextlib.closing(triton_interpreter.Watch()))
+        interpreter = stack.enter_context(contextlib.closing(Watch()))
         lock = stack.enter_context(contextlib.closing(_BorrowedLock(stack))) if takes_lock else None
         yield Measurement(benchmark, LockedDevice(None, lock), interpreter, lambda _: None)
 

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from rooflens.worker import activity, triton_interpreter
+from rooflens.worker import activity
 from rooflens.worker.compiling.triton_kernels import Locate
 from rooflens.worker.counting.work import find_work
 from rooflens.worker.failures import printable
 from rooflens.worker.inputs import Inputs
+from rooflens.worker.interpreter.watch import Watch
 from rooflens.worker.judge.outcome import Outcome, restorer
 from rooflens.worker.judge.trials import Judge
 from rooflens.worker.loading.benchmark import Benchmark
@@ -34,9 +35,7 @@ class _FirstCalls(NamedTuple):
 
 
 class Measurement:
-    def __init__(
-        self, benchmark: Benchmark, held: LockedDevice, interpreter: triton_interpreter.Watch, emit: Emit
-    ) -> None:
+    def __init__(self, benchmark: Benchmark, held: LockedDevice, interpreter: Watch, emit: Emit) -> None:
         self._benchmark = benchmark
         self._held = held
         self._interpreter = interpreter
@@ -85,16 +84,16 @@ class Measurement:
         if first.expected is None:
             return Verdict(None, self._benchmark.no_reference)
         verdict = self._judge.decide(first.inputs, first.got, first.expected, self._make_inputs)
-        if verdict.mismatch and (dtype := self._interpreter.unfaithful_dtype):
-            cause = f"Triton's interpreter gets {dtype} wrong itself. Check in float16, or on a GPU."
-            return Verdict(None, f"The results differ, but {cause}")
         if verdict.mismatch and self._benchmark.doubt:
             return Verdict(None, printable(f"The results differ, but {self._benchmark.doubt}"))
         verdict.message = verdict.message and printable(verdict.message)
         return verdict
 
     def _measured(self, inputs: Inputs, verdict: Verdict, timing: Timing | None, work: Work) -> Measured:
-        notes = [printable(note) for note in dict.fromkeys(self._held.notes + self._notes + self._judge.notes)]
+        notes = [
+            printable(note)
+            for note in dict.fromkeys(self._held.notes + self._notes + self._interpreter.notes + self._judge.notes)
+        ]
         return Measured(self._held.device.describe(), inputs.describe(), verdict, timing, work, notes)
 
     def _watch(self, inputs: Inputs, timing: Timing, locate: Locate) -> Activity | None:

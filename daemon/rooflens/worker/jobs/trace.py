@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
-from rooflens.worker import activity, devices, triton_interpreter
+from rooflens.worker import activity, devices
 from rooflens.worker.counting.work import counted_work, find_work, try_count
 from rooflens.worker.failures import UsageError, printable
 from rooflens.worker.inputs import Inputs
+from rooflens.worker.interpreter.watch import Watch
 from rooflens.worker.judge.outcome import observe, restorer
 from rooflens.worker.loading.cases import load_single, offer_device
 from rooflens.worker.lock import DeviceLock
@@ -43,7 +44,7 @@ def run(request: TraceJob, scratch: str, emit: Emit) -> None:
     os.environ["TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"] = "1"  # or Inductor's CPU kernels go unnamed
     held = LockedDevice(request.device, DeviceLock(emit))
     offer_device(device := held.device)
-    interpreter = triton_interpreter.Watch()
+    interpreter = Watch()
     subject = _kernel(request, device, scratch, emit) if request.selector else _expression(request, device)
     if subject is None:
         return

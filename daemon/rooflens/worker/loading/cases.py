@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import rooflens
-from rooflens.worker import environment, triton_interpreter
+from rooflens.worker import environment
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import SetupError
 from rooflens.worker.inputs import Inputs
+from rooflens.worker.interpreter import watch as interpreter
 from rooflens.worker.loading import decorator, kernelbench
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.workspace import Workspace
@@ -35,7 +36,7 @@ def offer_device(device: Device) -> None:
     """Tells the user's code which device the job has. Call it before that code loads."""
     rooflens._job_device = device.torch_device
     if not device.asynchronous:
-        triton_interpreter.enable()
+        interpreter.enable()
 
 
 def load(selector: CaseSelector, workspace: Workspace) -> list[LoadedCase]:

@@ -8,8 +8,9 @@ import sys
 import time
 from functools import partial
 
-from rooflens.worker import protocol, triton_interpreter
+from rooflens.worker import protocol
 from rooflens.worker.failures import UsageError, describe_failure, dump_stacks_into
+from rooflens.worker.interpreter.watch import Watch
 from rooflens.worker.judge.outcome import observe, restorer
 from rooflens.worker.loading.cases import load_single, offer_device
 from rooflens.worker.lock import DeviceLock
@@ -44,7 +45,7 @@ def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
     capture = capture_range_for(request.tool, report_folder(scratch))
     held = LockedDevice(request.device, DeviceLock(emit))
     offer_device(held.device)
-    interpreter = triton_interpreter.Watch()
+    interpreter = Watch()
     emit(Stage("loading"))
     assert request.selector
     loaded = load_single(request.tree, request.selector, held.device, scratch, emit)
