@@ -6,8 +6,9 @@ import hashlib
 import inspect
 import random
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -52,6 +53,10 @@ class Argument:
         return _layout(self.tensor) != self.layout or storage_key(self.tensor) != storage_key(self.region.live)
 
 
+class Keywords(dict[str, Any]):
+    """Arguments that are passed by name."""
+
+
 class Inputs:
     def __init__(self, named: dict[str, Any], ambient: Iterable[torch.Tensor] = ()) -> None:
         """`ambient` are parameters that the functions close over, whose gradients must be reset too."""
@@ -82,6 +87,9 @@ class Inputs:
     @property
     def regions(self) -> list[Region]:
         return list(self._regions.values())
+
+    def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:
+        return bind(function, self.named)
 
     def changed(self) -> list[str]:
         """By their bits, since a raw kernel launch bumps no version counter."""
@@ -173,20 +181,28 @@ class Inputs:
         return region
 
 
+def bind(function: Callable[..., Any], named: dict[str, Any]) -> Callable[[], Any]:
+    return partial(function, **named) if isinstance(named, Keywords) else partial(function, *named.values())
+
+
 def make_arguments(factory: Callable[..., Any], seed: int, kernel: Any) -> dict[str, Any]:
     """Call the factory, and name what it returns after the kernel's parameters."""
     seed_everything(seed)
-    with _PoisonEmpty():
+    with PoisonEmpty():
         made = factory()
+    if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
+        return Keywords(made)
     if isinstance(made, torch.Tensor):
         made = (made,)
     if not isinstance(made, (tuple, list)):
         raise UsageError(
             f"`args` returned {type(made).__name__}, not a tuple. "
-            "Return the kernel's positional arguments, such as (x, y)."
+            'Return the kernel\'s arguments, such as (x, y), or its keywords, such as {"x": x}.'
         )
     try:
-        parameters = list(inspect.signature(kernel).parameters.values())
+        parameters = list(
+            inspect.signature(kernel.forward if isinstance(kernel, torch.nn.Module) else kernel).parameters.values()
+        )
     except (TypeError, ValueError):
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -200,7 +216,7 @@ def seed_everything(seed: int) -> None:
         sys.modules["numpy.random"].seed(seed)
 
 
-class _PoisonEmpty(TorchFunctionMode):
+class PoisonEmpty(TorchFunctionMode):
     """Fills uninitialised floats with NaN, so that an element nobody wrote can never look right."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

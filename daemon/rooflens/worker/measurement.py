@@ -16,6 +16,7 @@ from rooflens.worker.counting.work import find_work
 from rooflens.worker.failures import printable
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.interpreter.watch import Watch
+from rooflens.worker.judge import weights
 from rooflens.worker.judge.outcome import Outcome, restorer
 from rooflens.worker.judge.trials import Judge
 from rooflens.worker.loading.benchmark import Benchmark
@@ -84,10 +85,24 @@ class Measurement:
         if first.expected is None:
             return Verdict(None, self._benchmark.no_reference)
         verdict = self._judge.decide(first.inputs, first.got, first.expected, self._make_inputs)
+        if verdict.mismatch:
+            verdict = self._with_same_weights(first.inputs) or verdict
         if verdict.mismatch and self._benchmark.doubt:
             return Verdict(None, printable(f"The results differ, but {self._benchmark.doubt}"))
         verdict.message = verdict.message and printable(verdict.message)
         return verdict
+
+    def _with_same_weights(self, inputs: Inputs) -> Verdict | None:
+        """The verdict once two modules that were initialised apart have the same weights."""
+        assert self._benchmark.ref
+        copies = weights.find_copies(self._benchmark.function, self._benchmark.ref, inputs)
+        if copies is None:
+            return None
+        self._notes.append(weights.COPIED)
+        with copies.undone_afterwards():
+            inputs = copies.apply(inputs)
+            got, expected = self._judge.call_kernel(inputs), self._judge.call_reference(inputs)
+            return self._judge.decide(inputs, got, expected, lambda seed: copies.apply(self._make_inputs(seed)))
 
     def _measured(self, inputs: Inputs, verdict: Verdict, timing: Timing | None, work: Work) -> Measured:
         notes = [
@@ -100,7 +115,7 @@ class Measurement:
         if min(timing.kernel.samples_us) > SLOWEST_WATCHED_US:
             return None
         with self._held.device.memory_guard():
-            return activity.watch(partial(self._benchmark.function, *inputs.args), inputs.restore, locate)
+            return activity.watch(inputs.bind(self._benchmark.function), inputs.restore, locate)
 
     def _time(self, inputs: Inputs, got: Outcome, expected: Outcome | None) -> Timing:
         benchmark = self._benchmark
@@ -112,7 +127,7 @@ class Measurement:
         restore = restorer(inputs, [outcome for _, _, outcome in functions])
         timed = []
         for role, function, first in functions:
-            timer = self._held.device.timer(partial(function, *inputs.args), restore, cold=cache == "cold")
+            timer = self._held.device.timer(inputs.bind(function), restore, cold=cache == "cold")
             timed.append(TimedFunction(timer, first.microseconds, 1.0 if role == "kernel" else REFERENCE_SLACK))
             self._notes += [f"The {role} {note}." for note in timer.notes]
         monitor = self._held.device.monitor()

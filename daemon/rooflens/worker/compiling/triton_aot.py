@@ -20,7 +20,7 @@ from rooflens.worker.compiling.triton_kernels import LaunchRecorder
 from rooflens.worker.devices import open_device
 from rooflens.worker.devices.fake_cuda import FakeCuda, TritonDriver
 from rooflens.worker.failures import SetupError, describe_failure
-from rooflens.worker.inputs import make_arguments
+from rooflens.worker.inputs import bind, make_arguments
 from rooflens.worker.loading import cases
 from rooflens.worker.loading.workspace import Workspace
 from rooflens.worker.protocol import LAST_POINT, Compiled, CompileTritonJob, Emit, Failed, Location, Stage
@@ -56,7 +56,7 @@ def run(request: CompileTritonJob, scratch: str, emit: Emit) -> Compiled:
         for build in filter(None, (each.build for each in loaded)):
             try:
                 benchmark = build(open_device(torch.device("cpu")))  # where the tensors really are
-                benchmark.function(*make_arguments(benchmark.args, 0, benchmark.function).values())
+                bind(benchmark.function, make_arguments(benchmark.args, 0, benchmark.function))()
             except Exception as error:
                 fail(error)
     workspace.reads.report()

@@ -44,7 +44,7 @@ def count(function: Callable[..., Any], inputs: Inputs) -> Count:
     ops = _Ops()
     # On a GPU, backward would otherwise run on a thread that the profile hook does not watch.
     with eager(), torch.autograd.set_multithreading_enabled(False), _Calls(ops), ops, _watch_raw_access(ops):
-        result = function(*inputs.args)
+        result = inputs.bind(function)()
     outputs = [value for _, value in walk({"result": result}) if isinstance(value, torch.Tensor)]
     outputs += inputs.changed_grads().values()
     if ops.hidden is None and not all(map(is_dense, outputs)):

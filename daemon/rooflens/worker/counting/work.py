@@ -69,7 +69,7 @@ def _in_place(counted: Count, inputs: Inputs, written: Collection[str]) -> int:
 
 
 def _declared(option: str, given: Any, inputs: Inputs) -> int | None:
-    value = given(*inputs.args) if callable(given) else given
+    value = inputs.bind(given)() if callable(given) else given
     if given is None:
         return None
     if isinstance(value, torch.Tensor) and value.numel() == 1:

@@ -6,7 +6,6 @@ import os
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -55,7 +54,7 @@ def run(request: TraceJob, scratch: str, emit: Emit) -> None:
         raise UsageError("With no GPU, Triton runs under its interpreter, so there is nothing to trace.")
     held.follow(inputs, first)
     device = held.device
-    cache, call = subject.cache or device.default_cache, partial(function, *inputs.args)
+    cache, call = subject.cache or device.default_cache, inputs.bind(function)
     timer = device.timer(call, restorer(inputs, [first]), cold=cache == "cold")
     timed = TimedFunction(timer, first.microseconds)
     del first
@@ -105,7 +104,7 @@ def _kernel(request: TraceJob, device: devices.Device, scratch: str, emit: Emit)
 
     def count(device: devices.Device) -> Work:
         """As a benchmark counts it, so that the kernel and its reference are held to one unit."""
-        done = activity.watch(partial(benchmark.function, *inputs.args), inputs.restore, str)
+        done = activity.watch(inputs.bind(benchmark.function), inputs.restore, str)
         written = list(observe(function, inputs, device).written)
         return find_work(benchmark, inputs, device, done.resources if done else [], written)
 

@@ -76,9 +76,9 @@ class Oracle:
         return self._run(inputs)
 
     def _run(self, inputs: Inputs) -> Outcome:
-        def widened(*args: Any) -> Any:
+        def widened(*args: Any, **kwargs: Any) -> Any:
             with eager(), _WidenRefused(), _StayWide():
-                return self._reference(*args)
+                return self._reference(*args, **kwargs)
 
         seed_everything(self._seed)
         return observe(self._reference if inputs is self._inputs else widened, inputs, self._device)

@@ -18,9 +18,11 @@ import torch
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError
 from rooflens.worker.inputs import Inputs
+from rooflens.worker.judge.parameters import module_tensors, pair_parameters
 from rooflens.worker.tensors import MAX_NESTING, as_tensor, dtype_name, is_dense, same_bits, storage_key
 
 RESULT = "the result"
+GRADIENT = "the gradient of "
 
 _SCRATCH = re.compile("te?mp|scratch|work|buf", re.IGNORECASE)
 
@@ -60,14 +62,14 @@ def observe(function: Callable[..., Any], inputs: Inputs, device: Device) -> Out
     try:
         device.synchronize()
         started = time.perf_counter_ns()
-        result = function(*inputs.args)
+        result = inputs.bind(function)()
         device.synchronize()
         microseconds = (time.perf_counter_ns() - started) / 1e3
         if inspect.iscoroutine(result) or inspect.isgenerator(result):
             raise UsageError(f"The call returned a {type(result).__name__}, so it did no work. Use a plain function.")
         leaves = {} if result is None else dict(_leaves(RESULT, result, 0))
         written = {label: inputs.arguments[label].tensor for label in inputs.changed()}
-        grads = {f"the gradient of {label}": grad for label, grad in inputs.changed_grads().items()}
+        grads = {GRADIENT + label: grad for label, grad in inputs.changed_grads().items()}
         written_at = {storage_key(t): label for label, t in {**written, **grads}.items() if is_dense(t)}
         outcome = Outcome(
             returned={label: _copy(leaf) for label, leaf in leaves.items()},
@@ -102,18 +104,45 @@ def pair_up(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list[OutputP
     """Pairs the kernel's outputs with the reference's. Either may be in-place while the other is out-of-place."""
     labels = _returned_pairs(kernel, reference, inputs)
     delivered = {reference.aliases.get(label, label) for label, _ in labels}
-    labels += [(label, label) for label in reference.written if label not in delivered]
+    twins = _twins(kernel, reference, inputs)
+    labels += [(label, twins.get(label, label)) for label in reference.written if label not in delivered]
     for label in (label for label in reference.grads if label not in delivered):
-        if label not in kernel.grads:
-            raise DifferentForm(f"The reference computes {label}, and the kernel does not.")
-        labels.append((label, label))
+        if twins.get(label, label) not in kernel.grads:
+            raise DifferentForm(f"The reference computes {_shown(label, inputs)}, and the kernel does not.")
+        labels.append((label, twins.get(label, label)))
     pairs = []
     for label, kernel_label in labels:
         untouched = kernel_label in inputs.arguments and kernel_label not in kernel.written
         got = inputs.arguments[kernel_label].original() if untouched else kernel.value(kernel_label)
-        pairs.append(OutputPair(label, kernel_label, got, reference.value(label)))
+        pairs.append(
+            OutputPair(
+                label, _shown(kernel_label, inputs) if label in twins else kernel_label, got, reference.value(label)
+            )
+        )
         _check_form(pairs[-1])
     return pairs
+
+
+def _twins(kernel: Outcome, reference: Outcome, inputs: Inputs) -> dict[str, str]:
+    """Where each side has a module of its own: the kernel's label for each of the reference's tensors."""
+    arguments = {label: argument.tensor for label, argument in inputs.arguments.items()}
+    leaves = {GRADIENT + label: leaf for label, leaf in inputs.leaves.items()}
+    twins: dict[str, str] = {}
+    for ours, theirs, tensors in (
+        (kernel.written, reference.written, arguments),
+        (kernel.grads, reference.grads, leaves),
+    ):
+        only_ours = {label: tensors[label] for label in ours if label not in theirs}
+        only_theirs = {label: tensors[label] for label in theirs if label not in ours}
+        twins.update(pair_parameters(only_ours, only_theirs, inputs))
+    return twins
+
+
+def _shown(label: str, inputs: Inputs) -> str:
+    """A parameter that is no argument has only a number for a label."""
+    name = label.removeprefix(GRADIENT)
+    place = module_tensors().get(id(inputs.leaves[name])) if name in inputs.leaves.keys() - inputs.arguments else None
+    return f"{GRADIENT}{type(place.module).__name__}.{place.name}" if place else label
 
 
 def _returned_pairs(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list[tuple[str, str]]:

@@ -17,6 +17,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rooflens.worker import build_locks
 from rooflens.worker.common.paths import inside, is_workspace_file
 from rooflens.worker.common.source_text import decode_source
 from rooflens.worker.loading.imports import adjust_imports, when_imported
@@ -41,6 +42,7 @@ class Workspace:
         self._active = False
         if tree.past:
             when_imported("torch.utils.cpp_extension", _build_elsewhere)
+        when_imported("torch.utils.file_baton", lambda module: build_locks.record(module, scratch))
         adjust_imports(self._take_over)
 
     def import_file(self, path: str, namespace: Mapping[str, Any] | None = None) -> types.ModuleType:

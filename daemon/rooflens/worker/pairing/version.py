@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from rooflens.worker import activity, devices
 from rooflens.worker.compiling import binaries
 from rooflens.worker.devices.base import Timer
 from rooflens.worker.failures import UsageError
-from rooflens.worker.inputs import PLAIN, Inputs
+from rooflens.worker.inputs import PLAIN, Inputs, Keywords
 from rooflens.worker.judge.outcome import observe, restorer
 from rooflens.worker.loading import cases
 from rooflens.worker.loading.workspace import Workspace
@@ -97,7 +96,7 @@ class Version:
 
     @property
     def _call(self) -> Callable[[], object]:
-        return partial(self._benchmark.function, *self._inputs.args)
+        return self._inputs.bind(self._benchmark.function)
 
     @contextlib.contextmanager
     def _active(self) -> Iterator[None]:
@@ -110,11 +109,14 @@ class Version:
 
 def _adopt(own: Inputs, other: Inputs) -> Inputs:
     """Shares the other version's data arguments. An argument that carries code, such as a module, is not shared."""
-    if not (own.ambient or other.ambient) and all(map(_is_data, (*own.args, *other.args))):
+    is_called_alike = type(own.named) is type(other.named) and (
+        not isinstance(own.named, Keywords) or own.named.keys() == other.named.keys()
+    )
+    if is_called_alike and not (own.ambient or other.ambient) and all(map(_is_data, (*own.args, *other.args))):
         return other
     pairs = zip(own.named.items(), other.args)
     named = {name: theirs if _is_data(mine) and _is_data(theirs) else mine for (name, mine), theirs in pairs}
-    return Inputs(named, own.ambient)
+    return Inputs(type(own.named)(named), own.ambient)
 
 
 def _is_data(argument: Any) -> bool:

@@ -6,7 +6,6 @@ import os
 import pickle
 import sys
 import time
-from functools import partial
 
 from rooflens.worker import protocol
 from rooflens.worker.failures import UsageError, describe_failure, dump_stacks_into
@@ -59,7 +58,7 @@ def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
         raise UsageError("With no GPU, Triton runs under its interpreter, so there is nothing to profile.")
     held.follow(inputs, first)
     device, notes = held.device, [*capture.notes, *held.notes]
-    timer = device.timer(partial(benchmark.function, *inputs.args), restore := restorer(inputs, [first]), cold=False)
+    timer = device.timer(inputs.bind(benchmark.function), restore := restorer(inputs, [first]), cold=False)
     del first
 
     emit(Stage("warming up"))

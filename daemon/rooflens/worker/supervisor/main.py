@@ -15,7 +15,7 @@ import tempfile
 import time
 from typing import cast
 
-from rooflens.worker import protocol
+from rooflens.worker import build_locks, protocol
 from rooflens.worker.failures import SetupError, frames_in_dump
 from rooflens.worker.file_cache.receiving import JobFiles, TransferCancelled
 from rooflens.worker.protocol import transfer
@@ -96,6 +96,7 @@ class Supervisor:
             returncode = process.end()
             if isinstance(job, protocol.ProfileJob):
                 end_strays(scratch)
+            build_locks.remove_held(scratch)
         while select.select([process.output], [], [], 0)[0] and self._relay_output(process):
             pass
         process.close()
