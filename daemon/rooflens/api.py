@@ -18,7 +18,19 @@ from rooflens.service.bench.live import live_result
 from rooflens.service.context import Context, Observer
 from rooflens.service.requests import BenchRequest
 
-FLAGS = ("against", "compare", "threshold", "sweep", "problem", "device", "timeout", "python", "target", *FORMATS)
+FLAGS = (
+    "against",
+    "compare",
+    "threshold",
+    "sweep",
+    "problem",
+    "ref",
+    "device",
+    "timeout",
+    "python",
+    "target",
+    *FORMATS,
+)
 
 
 class PrintableResult(Result):

@@ -20,7 +20,7 @@ TINY_CPU_US = 20.0
 def advise(result: Result) -> str | None:
     if result.status == "wrong":
         return "Make it right first: the time of a wrong kernel says nothing about the right one's."
-    if result.status != "ok":
+    if result.status != "ok" or result.skipped:
         return None
     if result.median_us is None:
         return "Nothing was timed. Compile it for an architecture to see its registers and spills, or run it on a GPU."

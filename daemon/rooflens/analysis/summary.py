@@ -6,12 +6,11 @@ import statistics
 from collections.abc import Sequence
 
 from rooflens.analysis.resources import with_occupancy
-from rooflens.model.results import Conditions, Result
+from rooflens.model.results import Conditions, GeometricMean, Result
 from rooflens.worker.protocol import Case, Measured, Series, Timing
 
 WIDE_SPREAD_PCT = 25.0
 NOTABLE_FLOOR = 0.25  # of the median
-NOT_TIMED = "Checked, not timed: Triton ran under its interpreter, which says nothing of speed on a GPU."
 
 
 def spread_pct(samples: Sequence[float]) -> float | None:
@@ -48,9 +47,11 @@ def summarize(case: Case, path: str, measured: Measured) -> Result:
         signature=measured.signature,
         environment=measured.environment,
         problem=case.problem,
+        is_reference=measured.is_reference,
+        task_check=measured.task_check,
     )
     if measured.timing is None:
-        result.message = result.message or NOT_TIMED
+        result.message = result.message or measured.not_timed
         return result
     _add_timing(result, measured.timing)
     if done := measured.activity:
@@ -117,3 +118,16 @@ def _is_stable(series: Series) -> bool:
     if len(series.samples_us) < 3:  # the user asked for too few samples to judge stability
         return True
     return series.settled and (spread_pct(series.samples_us) or 0) <= WIDE_SPREAD_PCT
+
+
+def geometric_means(results: Sequence[Result]) -> list[GeometricMean]:
+    """For each submission and target. There is none unless every benchmark was timed, and no point failed."""
+    submissions: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        submissions.setdefault((result.path, result.target), []).append(result)
+    means = []
+    for (path, target), own in submissions.items():
+        medians = [result.median_us or 0.0 for result in own if result.is_task_benchmark]
+        if medians and all(medians) and all(each.status == "ok" and not each.fails_task_check for each in own):
+            means.append(GeometricMean(path, target, statistics.geometric_mean(medians), len(medians)))
+    return means

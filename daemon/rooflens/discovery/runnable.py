@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rooflens.worker.protocol import CaseKind, CaseSelector
+from rooflens.worker.protocol import CaseKind, CaseSelector, FakeCudaUse
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Runnable:
     entry_points: tuple[str, ...] = ()  # other functions of its file that its loader calls
     # Of a KernelBench solution: whether its own file has the problem. "maybe" is for a star import.
     own_problem: Literal["yes", "maybe", "no"] | None = None
+    is_for_gpu: bool = False  # it may name CUDA, and is still to be checked where there is none
 
     @property
     def id(self) -> str:
@@ -31,7 +32,8 @@ class Runnable:
     def selector(self, path: str) -> CaseSelector:
         """A decorated function may have another name once it is loaded, so only its lines select it."""
         name = None if self.kind == "decorator" else self.function
-        return CaseSelector(path, self.kind, [self.first_line, self.line], name)
+        fake_cuda: FakeCudaUse = "always" if self.is_for_gpu else "never"
+        return CaseSelector(path, self.kind, [self.first_line, self.line], name, fake_cuda=fake_cuda)
 
 
 @dataclass(frozen=True)

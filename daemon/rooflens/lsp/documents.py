@@ -50,7 +50,7 @@ class Document:
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline() if self.path.suffix in NATIVE_SUFFIXES else outline(self.text, self._previous)
+        return Outline() if self.path.suffix in NATIVE_SUFFIXES else outline(self.text, self._previous, self.path)
 
     @cached_property
     def gpu_functions(self) -> list[GpuFunction]:

@@ -14,7 +14,7 @@ from rooflens.lsp.client import Editor
 from rooflens.lsp.commands.arguments import Arguments
 from rooflens.lsp.commands.bench import BenchCommands
 from rooflens.lsp.documents import Document
-from rooflens.lsp.features import kernelbench
+from rooflens.lsp.features import choices
 from rooflens.lsp.features.kernels import lens_arguments
 from rooflens.lsp.state import SessionState
 
@@ -61,7 +61,7 @@ class OnSave:
             for document in documents.values():
                 if (document is saved or self._uses(document, saved.path)) and await self._is_on(document):
                     for kernel in document.outline.kernels:
-                        can_run = not kernelbench.needs_problem(self._state, document, kernel)  # a save never prompts
+                        can_run = not choices.needs_problem(self._state, document, kernel)  # a save never prompts
                         if can_run and self._is_changed(document, kernel, before, saved):
                             self._enqueue(_Wanted(document, kernel, buffers))
 

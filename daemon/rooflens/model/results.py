@@ -7,7 +7,19 @@ from typing import Literal
 
 from rooflens.model.response import Response
 from rooflens.worker.common.ratios import Change
-from rooflens.worker.protocol import CacheMode, DeviceInfo, Environment, Location, Mismatch, Resources, Scalar
+from rooflens.worker.protocol import (
+    BENCHMARKS,
+    SUITE,
+    TASK_FILE,
+    CacheMode,
+    DeviceInfo,
+    Environment,
+    Location,
+    Mismatch,
+    Resources,
+    Scalar,
+    TaskCheck,
+)
 
 Status = Literal["ok", "wrong", "error", "timeout"]
 Bound = Literal["memory", "compute"]
@@ -137,7 +149,18 @@ class Result:
     commit: str | None = None
     modified: bool | None = None  # its source differs from that commit's
     target: str = "local"
-    problem: str | None = None  # the KernelBench problem's file, if it is not `path`
+    problem: str | None = None  # the KernelBench problem's file if it is not `path`, or the task.yml
+    is_reference: bool = False  # the provider that a script's others are checked against
+    skipped: bool = False  # too large to check without a GPU
+    task_check: TaskCheck | None = None
+
+    @property
+    def fails_task_check(self) -> bool:
+        return self.task_check is not None and not self.task_check.passed
+
+    @property
+    def is_task_benchmark(self) -> bool:
+        return self.params.get(SUITE) == BENCHMARKS and (self.problem or "").endswith(TASK_FILE)
 
     @property
     def is_slower(self) -> bool:
@@ -161,10 +184,21 @@ class SkippedKernel:
 
 
 @dataclass
+class GeometricMean:
+    """Of the medians of a GPU MODE submission's benchmarks."""
+
+    path: str
+    target: str
+    geomean_us: float
+    benchmarks: int
+
+
+@dataclass
 class BenchReport(Response):
     results: list[Result] = field(default_factory=list)
     skipped: list[SkippedKernel] = field(default_factory=list)
     cancelled: bool = False
+    geometric_means: list[GeometricMean] = field(default_factory=list)
 
     @property
     def is_cancelled(self) -> bool:
@@ -177,4 +211,4 @@ class BenchReport(Response):
     def exit_status(self) -> int:
         if self.error or self.cancelled:
             return 2
-        return int(any(result.status != "ok" or result.is_slower for result in self.results))
+        return int(any(each.status != "ok" or each.is_slower or each.fails_task_check for each in self.results))

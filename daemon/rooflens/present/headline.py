@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rooflens.analysis import units
+from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Result
 from rooflens.present import comparison, text
 from rooflens.service.baselines.shared_files import SharedBaseline
+from rooflens.worker.protocol import DeviceInfo
 
 CLEARLY_FASTER = 1.02
+_ALL_SKIPPED = "skipped: too large without a GPU"
 _FAULTS = {"wrong": "wrong", "error": "error", "timeout": "timed out"}
 
 
 def verdict(result: Result) -> str:
     if result.status != "ok":
         return _FAULTS[result.status]
+    if result.skipped:
+        return "skipped"
+    if result.is_reference:
+        return "reference"
     word = "correct" if result.correct else "unchecked"
     if result.median_us is None:
         return f"{word} · checked, not timed" if result.correct else f"{word} · not timed"
@@ -32,7 +39,8 @@ def flags(result: Result) -> list[str]:
         ("warm cache", warm_gpu),
         ("cold cache", cold_cpu),
     )
-    return [name for name, applies in named if applies]
+    task = [f"{'passes' if result.task_check.passed else 'fails'} the task's check"] if result.task_check else []
+    return task + [name for name, applies in named if applies]
 
 
 def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = False) -> str:
@@ -51,10 +59,16 @@ def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = Fa
     notes = len({note for result in results for note in result.notes})
     device = next((result.device for result in results if result.device), None)
     if not brief:
-        timed_on = device.name if device and any(result.median_us for result in results) else ""
-        parts += filter(None, [(timed_on + text.on(results[0].target)).strip()])
+        parts += filter(None, [(_place(results, device) + text.on(results[0].target)).strip()])
         parts += [f"{notes} note{'s' * (notes > 1)}"] if notes else []
     return text.label(" · ".join(["stale", *parts] if stale else parts))
+
+
+def _place(results: Sequence[Result], device: DeviceInfo | None) -> str:
+    """A verdict on GPU code that was reached without a GPU says so."""
+    if device and device.kind == "cpu" and any(each.median_us is None and each.correct for each in results):
+        return "on the CPU"
+    return device.name if device and any(result.median_us for result in results) else ""
 
 
 def beside_others(results: Sequence[Result], stale: bool) -> str:
@@ -72,6 +86,8 @@ def shared_headline(baselines: Sequence[SharedBaseline]) -> str:
 
 
 def _single(result: Result, brief: bool) -> list[str]:
+    if result.skipped:
+        return ["skipped" if brief else _ALL_SKIPPED]
     if result.status != "ok":
         cause = (result.message or "").split(". ")[0].rstrip(".")
         return [verdict(result) if brief else f"{verdict(result)}: {text.one_line(cause, 110)}"]
@@ -86,7 +102,12 @@ def _single(result: Result, brief: bool) -> list[str]:
     return [*parts, verdict(result), *flags(result)]
 
 
-def _sweep(results: Sequence[Result]) -> list[str]:
+def _sweep(every: Sequence[Result]) -> list[str]:
+    ran = [result for result in every if not result.skipped]
+    if not ran:
+        return [_ALL_SKIPPED]
+    # A script's reference is a point of its own, and is not what the lens is about.
+    results = [result for result in ran if not result.is_reference or result.status != "ok"] or ran
     values = [value for result in results for value in result.params.values()]
     noun = "sizes" if values and all(type(value) is int for value in values) else "points"
     parts = []
@@ -95,19 +116,24 @@ def _sweep(results: Sequence[Result]) -> list[str]:
         faster = sum((result.speedup_vs_ref or 0) >= CLEARLY_FASTER for result in compared)
         parts.append(f"faster than {compared[0].reference} at {faster} of {len(results)} {noun}")
     else:
-        parts.append(f"{len(results)} {noun}")
+        parts.append(f"{len(results)} {noun if len(results) > 1 else noun[:-1]}")
     parts[0] = ", ".join([parts[0], *_faults(results)])
     percents = [result.pct_roofline for result in results if result.pct_roofline is not None]
     if percents:
         low, high = units.percent(min(percents)), units.percent(max(percents))
         parts.append(f"{high} of roofline" if low == high else f"{low[:-1]} to {high} of roofline")
+    parts += [f"geometric mean {units.duration(mean.geomean_us)}" for mean in geometric_means(every)]
     if all(result.status == "ok" for result in results):
         parts.append(_sweep_verdict(results))
-    return parts + list(dict.fromkeys(flag for result in results for flag in flags(result)))
+    # One point that fails its task's check outweighs those that pass.
+    telling = [result for result in results if result.fails_task_check] or results
+    parts += dict.fromkeys(flag for result in telling for flag in flags(result))
+    return parts + [f"{len(every) - len(ran)} skipped"] * (len(ran) < len(every))
 
 
 def _sweep_verdict(results: Sequence[Result]) -> str:
-    return verdict(min(results, key=lambda result: bool(result.correct)))
+    checked = [result for result in results if not (result.skipped or result.is_reference)] or results
+    return verdict(min(checked, key=lambda result: (bool(result.correct), result.median_us is None)))
 
 
 def _faults(results: Sequence[Result]) -> list[str]:

@@ -118,3 +118,13 @@ def relative(path: str) -> str:
 def fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return "\n".join([f"{fence}text", *map(one_line, text.strip("\n").split("\n")), fence])
+
+
+def task_check(result: Result) -> str:
+    """What a GPU MODE task's own check said, as a sentence. Empty if there was none."""
+    check = result.task_check
+    if check is None:
+        return ""
+    return (
+        f"The task's own check {'passes' if check.passed else 'fails'}{f': {check.message}' if check.message else '.'}"
+    )

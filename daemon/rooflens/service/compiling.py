@@ -20,7 +20,7 @@ from rooflens.service.jobs.runner import Runner, answer_of
 from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.requests import CompileRequest, Subject
 from rooflens.service.scope import Scope
-from rooflens.service.selection import select_one
+from rooflens.service.selection import require_options_used, select
 from rooflens.service.source_files import text_of
 from rooflens.worker import protocol
 
@@ -45,21 +45,16 @@ async def _on_target(request: CompileRequest, scope: Scope, runner: Runner) -> C
         name, is_cuda = request.subject.name, request.subject.path.suffix in CUDA_SUFFIXES
         wanted = name if is_cuda or any(each.name == name for each in functions) else None
 
-        tree = scope.context.tree(request.subject.path.parent)
-        tree.buffers[answer.path] = text
-        job: protocol.Job
         if is_cuda:
+            tree = scope.context.tree(request.subject.path.parent)
+            tree.buffers[answer.path] = text
             job = protocol.CompileCudaJob(tree, answer.path, answer.arch, _nvcc_flags(request, scope, runner))
+            compiled, sources = await _compile(runner, job)
         else:
             launcher = Subject(path=request.subject.path, name=None if wanted else name)
-            selector = protocol.CaseSelector(answer.path, name=launcher.name)
-            if outline(text).kernels:
-                selection = await select_one(launcher, request, scope)
-                tree, selector = selection.tree, selection.selector
-            job = protocol.CompileTritonJob(tree, selector, answer.arch, units)
-        transcript = await runner.run(job, runner.options.timeout)
-        _add_compiled(answer, answer_of(transcript, protocol.Compiled, runner.options.timeout), wanted, request.block)
-        answer.sources.update({**transcript.sources(), answer.path: text})
+            compiled, sources = await _compile_triton(launcher, request, scope, runner, answer.arch, units)
+        _add_compiled(answer, compiled, wanted, request.block)
+        answer.sources.update({**sources, answer.path: text})
 
         if not answer.failures and (is_cuda or answer.kernels) and wanted == name:
             answer.notes += _left_out(answer, text, [each for each in functions if wanted in (None, each.name)])
@@ -67,6 +62,36 @@ async def _on_target(request: CompileRequest, scope: Scope, runner: Runner) -> C
             named = f" called {name}" if name else ""
             raise CannotRun(f"{answer.path} has no __global__ function{named}." if is_cuda else _NO_LAUNCH)
     return answer
+
+
+async def _compile_triton(
+    launcher: Subject, request: CompileRequest, scope: Scope, runner: Runner, arch: str, units: int | None
+) -> tuple[protocol.Compiled, dict[str, str]]:
+    """A file with no benchmark is imported for what it launches. So is a script, unless that launches nothing."""
+    path, text = launcher.path, text_of(launcher.path, scope.context.buffers)
+    kinds = {kernel.kind for kernel in outline(text, path=path).kernels}
+    compiled, sources = protocol.Compiled([], ""), dict[str, str]()
+    if not kinds or (kinds == {"script"} and not launcher.name and not request.sweep):
+        tree = scope.context.tree(path.parent)
+        tree.buffers[str(path)] = text
+        selector = protocol.CaseSelector(str(path), name=launcher.name)
+        compiled, sources = await _compile(runner, protocol.CompileTritonJob(tree, selector, arch, units))
+        if not kinds or (compiled.resources and not compiled.failures):
+            return compiled, sources
+        compiled.failures.clear()  # such as that of its own call of do_bench, which needs a GPU
+    selections = await select(launcher, request, scope)
+    require_options_used(request, selections)
+    for each in selections:
+        more, read = await _compile(runner, protocol.CompileTritonJob(each.tree, each.selector, arch, units))
+        compiled.resources += [kernel for kernel in more.resources if kernel not in compiled.resources]
+        compiled = replace(more, resources=compiled.resources, failures=compiled.failures + more.failures)
+        sources.update(read)
+    return compiled, sources
+
+
+async def _compile(runner: Runner, job: protocol.Job) -> tuple[protocol.Compiled, dict[str, str]]:
+    transcript = await runner.run(job, runner.options.timeout)
+    return answer_of(transcript, protocol.Compiled, runner.options.timeout), transcript.sources()
 
 
 def _nvcc_flags(request: CompileRequest, scope: Scope, runner: Runner) -> list[str]:

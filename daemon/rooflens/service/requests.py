@@ -109,6 +109,7 @@ class CaseRequest(TargetRequest):
 
     sweep: dict[str, list[Scalar]] = Field(default_factory=dict)
     problem: Path | None = None
+    ref: str | None = None
     pick_problem: bool = False  # ask for it, even if one has been picked
 
     @field_validator("sweep", mode="before")

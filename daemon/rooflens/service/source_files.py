@@ -42,7 +42,7 @@ def files_with_kernels(folder: Path) -> list[Path]:
         folders[:] = sorted(name for name in folders if may_hold_source(str(here / name)))
         for path in (here / name for name in sorted(names) if name.endswith(".py")):
             try:
-                if outline(read_source(path)).kernels:
+                if outline(read_source(path), path=path).kernels:
                     found.append(path)
             except CannotRun:
                 continue

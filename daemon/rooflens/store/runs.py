@@ -53,6 +53,10 @@ class RunRecord:
     effects: str | None = None
     startup_env: dict[str, str] = field(default_factory=dict)
     may_be_baseline: bool = False  # it was timed, and its version was wrong at no point of the sweep
+    # What was asked for, which an editor's next click repeats, and what to ask for if it was too large.
+    sweep: dict[str, list[Scalar]] = field(default_factory=dict)
+    ref: str | None = None
+    smaller_sizes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass

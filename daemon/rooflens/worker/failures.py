@@ -63,8 +63,12 @@ class TooLarge(UsageError):
     """A case would not fit in memory, which was seen before any was taken."""
 
 
-class NeedsGpu(Exception):
-    """Something in the code cannot run without a GPU. The message names it, and the result is "unchecked"."""
+class Unchecked(Exception):
+    """The case cannot run, through no fault of the kernel's. The message says why."""
+
+
+class NeedsGpu(Unchecked):
+    """Something in the code cannot run without a GPU. The message names it."""
 
 
 class SetupError(Exception):

@@ -15,7 +15,7 @@ import torch
 from rooflens.worker import devices, environment
 from rooflens.worker.caller_state import preserved
 from rooflens.worker.failures import UsageError, describe_failure
-from rooflens.worker.interpreter.watch import Watch, out_of_bounds_verdict
+from rooflens.worker.interpreter.watch import Watch, verdict_of
 from rooflens.worker.loading import sweeps
 from rooflens.worker.loading.benchmark import Benchmark
 from rooflens.worker.loading.names import display_name, qualified_name
@@ -39,7 +39,7 @@ def measure(function: Callable[..., Any], options: dict[str, Any]) -> tuple[Case
             measured = measurement.run()
         return case, path, replace(measured, environment=environment.describe(measured.device))
     except Exception as error:
-        if verdict := out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd()):
+        if verdict := verdict_of(error, _NO_SCRATCH, os.getcwd()):
             device = devices.open_device(torch.device("cpu")).describe()
             return case, path, Measured(device, [], verdict, None, Work(), [])
         return case, path, describe_failure(error, _NO_SCRATCH, os.getcwd())
@@ -55,9 +55,10 @@ def check(function: Callable[..., Any], options: dict[str, Any]) -> Verdict:
             with _measurement(benchmark, takes_lock=False) as measurement:
                 verdict = measurement.check().verdict
         except Exception as error:
-            stray = out_of_bounds_verdict(error, _NO_SCRATCH, os.getcwd())
+            stray = verdict_of(error, _NO_SCRATCH, os.getcwd())
             cause = stray or describe_failure(error, _NO_SCRATCH, os.getcwd())
-            raise AssertionError(f"{subject} failed. {cause.message}") from error
+            state = "could not be checked" if stray and stray.correct is None else "failed"
+            raise AssertionError(f"{subject} {state}. {cause.message}") from error
         if not verdict.correct:
             state = "is wrong" if verdict.correct is False else "could not be checked"
             raise AssertionError(f"{subject} {state}. {verdict.message}")

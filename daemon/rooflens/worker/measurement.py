@@ -12,27 +12,31 @@ from typing import NamedTuple
 
 from rooflens.worker import activity
 from rooflens.worker.compiling.triton_kernels import Locate
-from rooflens.worker.counting.work import find_work
-from rooflens.worker.failures import printable
+from rooflens.worker.counting.work import add_own_counts, find_work
+from rooflens.worker.failures import UsageError, printable
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.interpreter.watch import Watch
 from rooflens.worker.judge import weights
 from rooflens.worker.judge.outcome import Outcome, restorer
 from rooflens.worker.judge.trials import Judge
+from rooflens.worker.loading import on_host
 from rooflens.worker.loading.benchmark import Benchmark
 from rooflens.worker.locked_device import LockedDevice
-from rooflens.worker.protocol import Activity, Emit, Measured, Stage, Timing, Verdict, Work
+from rooflens.worker.protocol import NO_LAUNCH, Activity, Emit, Measured, Stage, Timing, Verdict, Work
 from rooflens.worker.tensors import live_tensors, trainable
 from rooflens.worker.timing.sampler import REFERENCE_SLACK, Sampler, TimedFunction
 
 SLOWEST_WATCHED_US = 2e6  # watching takes two more calls
+INTERPRETED = "Checked, not timed: Triton ran under its interpreter on the CPU, which says nothing of speed on a GPU."
+UNCOMPILED = "Checked, not timed: with no GPU to compile for, the code that was given to torch.compile ran as written."
 
 
 class _FirstCalls(NamedTuple):
     inputs: Inputs
     got: Outcome
     expected: Outcome | None
-    kernel_is_interpreted: bool
+    not_timed: str | None  # why not
+    times_reference: bool
 
 
 class Measurement:
@@ -41,54 +45,86 @@ class Measurement:
         self._held = held
         self._interpreter = interpreter
         self._emit = emit
-        self._notes = list(benchmark.notes)
+        self._notes: list[str] = []
+        self._first: _FirstCalls | None = None
         self._make_inputs = partial(benchmark.make_inputs, ambient=trainable(live_tensors()))
-        self._judge = Judge(benchmark.function, benchmark.ref, held.device, benchmark.rtol, benchmark.atol)
+        judged = benchmark.judged_function or benchmark.function, benchmark.judged_ref or benchmark.ref
+        self._judge = Judge(*judged, held.device, benchmark.rtol, benchmark.atol)
+
+    def call_first(self, must_launch: bool = False) -> _FirstCalls:
+        """The first call of the kernel and of its reference. `run` and `check` make them if they are still due."""
+        self._emit(Stage("first call"))
+        benchmark, limit = self._benchmark, self._interpreter.limit
+        with limit.allocations(self._held.device):
+            inputs = self._make_inputs(0)
+        self._held.follow(inputs)
+        self._judge.device = self._held.device
+        got, not_timed = self._call(self._judge.call_kernel, inputs)
+        if must_launch and not_timed != INTERPRETED:
+            raise UsageError(NO_LAUNCH)
+        if not not_timed and limit.is_slow_to_time(got.microseconds / 1e6):  # it may have been importing
+            limit.check_call(self._judge.call_kernel(inputs).microseconds / 1e6)
+        limit.end()
+        self._held.follow(inputs, got)
+        self._judge.device = self._held.device
+        expected, reference_not_timed = None, None
+        try:
+            if benchmark.ref:
+                expected, reference_not_timed = self._call(self._judge.call_reference, inputs)
+        except Exception as error:
+            if benchmark.ref_name is None:
+                raise
+            benchmark.drop_reference(error)
+        times_reference = benchmark.times_ref and not reference_not_timed
+        self._first = _FirstCalls(inputs, got, expected, benchmark.not_timed or not_timed, times_reference)
+        return self._first
 
     def run(self, locate: Locate = str, describe_effects: Callable[[], str | None] = lambda: None) -> Measured:
-        first, timing = self._call_first(), None
-        inputs, written = first.inputs, list(first.got.written)
+        first, timing = self._first or self.call_first(), None
+        self._first = None  # its outputs are freed before counting
+        inputs, written, not_timed = first.inputs, list(first.got.written), first.not_timed
         signature = self._benchmark.signature(inputs)
-        if not first.kernel_is_interpreted:
+        if not not_timed:
             self._emit(Stage("timing"))
-            timing = self._time(inputs, first.got, None if self._interpreter.launches else first.expected)
+            timing = self._time(inputs, first.got, first.expected if first.times_reference else None)
             self._note_constant_inputs(inputs)
         effects = describe_effects()  # before judging has any of its own
-
         self._emit(Stage("checking"))
+        task_check = self._benchmark.task_check() if self._benchmark.task_check else None
         verdict = self._decide(first)
         del first
         done = self._watch(inputs, timing, locate) if timing else None
         work = find_work(self._benchmark, inputs, self._held.device, done.resources if done else [], written)
+        if timing:
+            self._notes += add_own_counts(work, self._benchmark)
         measured = self._measured(inputs, verdict, timing, work)
         measured.signature, measured.effects, measured.activity = signature, effects, done
+        measured.not_timed, measured.task_check = not_timed, task_check
+        measured.is_reference = self._benchmark.is_reference
         return measured
 
     def check(self) -> Measured:
         """The verdict alone: nothing is timed or counted."""
-        first = self._call_first()
+        first = self.call_first()
         return self._measured(first.inputs, self._decide(first), None, Work())
 
-    def _call_first(self) -> _FirstCalls:
-        self._emit(Stage("first call"))
-        inputs = self._make_inputs(0)
-        self._held.follow(inputs)
-        self._judge.device = self._held.device
-        got = self._judge.call_kernel(inputs)
-        self._held.follow(inputs, got)
-        self._judge.device = self._held.device
-        is_interpreted = self._interpreter.launches > 0
-        expected = self._judge.call_reference(inputs) if self._benchmark.ref else None
-        return _FirstCalls(inputs, got, expected, is_interpreted)
+    def _call(self, call: Callable[[Inputs], Outcome], inputs: Inputs) -> tuple[Outcome, str | None]:
+        """Also says why a time of this call would mean nothing."""
+        launches, uncompiled = self._interpreter.launches, on_host.uncompiled_calls()
+        outcome = call(inputs)
+        if self._interpreter.launches > launches:
+            return outcome, INTERPRETED
+        return outcome, UNCOMPILED if on_host.uncompiled_calls() > uncompiled else None
 
     def _decide(self, first: _FirstCalls) -> Verdict:
         if first.expected is None:
-            return Verdict(None, self._benchmark.no_reference)
+            return Verdict(None, printable(self._benchmark.no_reference))
         verdict = self._judge.decide(first.inputs, first.got, first.expected, self._make_inputs)
-        if verdict.mismatch:
+        if verdict.mismatch and not self._benchmark.owns_inputs:
             verdict = self._with_same_weights(first.inputs) or verdict
-        if verdict.mismatch and self._benchmark.doubt:
-            return Verdict(None, printable(f"The results differ, but {self._benchmark.doubt}"))
+        doubt = self._benchmark.doubt
+        if verdict.correct is False and doubt and (reason := doubt(verdict, first.got.written)):
+            return Verdict(None, printable(f"The results differ, but {reason}"))
         verdict.message = verdict.message and printable(verdict.message)
         return verdict
 
@@ -105,10 +141,9 @@ class Measurement:
             return self._judge.decide(inputs, got, expected, lambda seed: copies.apply(self._make_inputs(seed)))
 
     def _measured(self, inputs: Inputs, verdict: Verdict, timing: Timing | None, work: Work) -> Measured:
-        notes = [
-            printable(note)
-            for note in dict.fromkeys(self._held.notes + self._notes + self._interpreter.notes + self._judge.notes)
-        ]
+        sources = (self._held, self._benchmark, self._interpreter)
+        every = [*on_host.notes(), *(note for each in sources for note in each.notes), *self._notes, *self._judge.notes]
+        notes = list(map(printable, dict.fromkeys(every)))
         return Measured(self._held.device.describe(), inputs.describe(), verdict, timing, work, notes)
 
     def _watch(self, inputs: Inputs, timing: Timing, locate: Locate) -> Activity | None:

@@ -6,7 +6,7 @@ import dataclasses
 import gc
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ _SAME_SIZE_INTEGER = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.i
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.Tensor)
 
 
-def walk(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def walk(values: Mapping[str, Any], is_opaque: Callable[[Any], bool] | None = None) -> Iterator[tuple[str, Any]]:
     """Every object reachable from `values`, once, with the expression that reaches it."""
     seen: set[int] = set()
     pending = [(label, value, 0) for label, value in reversed(list(values.items()))]
@@ -36,7 +36,8 @@ def walk(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
                 "Pass bulk data as tensors."
             )
         yield label, value
-        pending += [(label + step, child, depth + 1) for step, child in reversed(_children(value))]
+        if not (is_opaque and is_opaque(value)):
+            pending += [(label + step, child, depth + 1) for step, child in reversed(_children(value))]
 
 
 def _children(value: Any) -> list[tuple[str, Any]]:

@@ -45,15 +45,21 @@ def bench(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write CSV; - prints it instead.")] = None,
     sweep: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=A,B", help="Replace a sweep's values or a problem's sizes: n=4K,64M. Repeatable."),
+        typer.Option(metavar="KEY=A,B", help="Replace a sweep's values or a file's sizes: n=4K,64M. Repeatable."),
     ] = None,
     problem: Problem = None,
+    ref: Annotated[
+        str | None,
+        typer.Option(metavar="PROVIDER", help="The provider that a perf_report's others are checked against."),
+    ] = None,
     device: Device = None,
     timeout: Timeout = None,
     python: Python = None,
     target: Targets = None,
 ) -> None:
-    """Check and time decorated kernels and KernelBench files, and compare them with their baselines.
+    """Check and time kernels, and compare them with their baselines.
+
+    It takes decorated functions, perf_report and do_bench scripts, KernelBench files and GPU MODE submissions.
 
     Exit status: 0 all is well; 1 a kernel is wrong, failed, timed out or is slower; 2 the command could not run.
     """

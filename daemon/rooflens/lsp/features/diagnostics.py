@@ -42,15 +42,17 @@ def collect(state: SessionState) -> dict[str, list[types.Diagnostic]]:
 def _of_entry(
     state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns
 ) -> Iterator[tuple[str, types.Diagnostic]]:
-    failures = [result for result in entry.results if result.status != "ok"]
+    failures = [result for result in entry.results if result.status != "ok" or result.fails_task_check]
     warnings = {note for result in entry.results for note in result.notes if note.startswith(WIDE_TOLERANCE)}
     slower = [result for result in entry.results if result.is_slower]
     if not (failures or warnings or slower) or state.staleness(document, kernel, entry):
         return
     for result in failures[:MOST_PER_KERNEL]:
         message = f"{'Wrong result. ' if result.status == 'wrong' else ''}{_at(result)}{result.message}"
+        if result.status == "ok":
+            message = f"{_at(result)}{text.task_check(result)}"
         for uri, where in _places(state, document, kernel, entry, result):
-            yield uri, _diagnostic(where, message, result.status)
+            yield uri, _diagnostic(where, message, "wrong" if result.status == "ok" else result.status)
     for result in slower[:MOST_PER_KERNEL]:
         message = _at(result) + comparison.sentence(result)
         warning = types.DiagnosticSeverity.Warning

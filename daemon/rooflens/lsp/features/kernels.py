@@ -10,7 +10,7 @@ from rooflens.discovery.decorator.scaffold import insertions
 from rooflens.discovery.gpu_functions import GpuFunction
 from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
-from rooflens.lsp.features import kernelbench, profile_marks, resources
+from rooflens.lsp.features import choices, profile_marks, resources
 from rooflens.lsp.features.profile_marks import PROFILE
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.present import text
@@ -122,12 +122,11 @@ def _on_definitions(state: SessionState, document: Document) -> list[tuple[GpuFu
 
 
 def lens_arguments(state: SessionState, document: Document, kernel: Runnable) -> dict[str, object]:
-    sizes = kernelbench.last_sizes(state, document, kernel)
-    return {"uri": document.uri, "kernel": kernel.id, **({"sweep": sizes} if sizes else {})}
+    return {"uri": document.uri, "kernel": kernel.id, **choices.last_options(state, document, kernel)}
 
 
 def _choices(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
-    for title, more in kernelbench.choices(state, document, kernel):
+    for title, more in choices.choices(state, document, kernel):
         yield types.Command(title=title, command=BENCH, arguments=[{"uri": document.uri, "kernel": kernel.id, **more}])
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rooflens.analysis import units
 from rooflens.analysis.advice import advise
+from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Baseline, Result
 from rooflens.present import columns, comparison, resources, text
 from rooflens.present.headline import headline
@@ -59,6 +60,7 @@ def _by_target(results: Sequence[Result]) -> str:
 
 def _single(result: Result) -> list[str]:
     blocks = [markdown(result.message)] if result.message else []
+    blocks += [markdown(text.task_check(result))] if result.task_check else []
     if result.traceback:
         blocks.append(text.fenced("\n".join(result.traceback.strip().split("\n")[-TRACEBACK_LINES:])))
     if result.baseline and result.median_us and not _is_own_baseline(result):
@@ -145,7 +147,16 @@ def _roof(rate: float | None, unit: str, *kind: str | None) -> str:
     return f"; {' '.join(filter(None, kind))} roof {units.figure(rate)} {unit}" if rate else ""
 
 
-def _sweep(results: Sequence[Result]) -> list[str]:
+def _sweep(every: Sequence[Result]) -> list[str]:
+    results, skipped = [each for each in every if not each.skipped], [each for each in every if each.skipped]
+    counted = f"{len(skipped)} of {len(every)} points did not run. "
+    blocks = [markdown(counted + (skipped[0].message or ""))] if skipped else []
+    checks = dict.fromkeys(text.task_check(each) for each in results if each.fails_task_check)
+    means = [f"Geometric mean of the benchmarks: {units.duration(each.geomean_us)}." for each in geometric_means(every)]
+    return [*(_points(results) if results else []), *map(markdown, [*means, *list(checks)[:3]]), *blocks]
+
+
+def _points(results: Sequence[Result]) -> list[str]:
     one_name = len({result.name for result in results}) == 1
     names = [(one_name and text.parameters(result)) or columns.name(result) for result in results]
     rows = [["point", *columns.HEADINGS]]
@@ -173,6 +184,6 @@ def _sweep(results: Sequence[Result]) -> list[str]:
         blocks.append(f"And {len(results) - MOST_ROWS} more points: `rooflens bench --csv` lists them all.")
     by_message: dict[str, str] = {}
     for name, result in zip(names, results):
-        if result.message:
+        if result.message and not result.is_reference:
             by_message.setdefault(result.message, f"At {name}: " if result.status != "ok" else "")
     return blocks + [markdown(where + message) for message, where in list(by_message.items())[:5]]

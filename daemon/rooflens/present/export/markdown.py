@@ -5,6 +5,7 @@ from __future__ import annotations
 from rooflens.analysis import units
 from rooflens.model.results import BenchReport, Result
 from rooflens.present import columns, comparison, text
+from rooflens.present.terminal.bench import geometric_mean
 from rooflens.present.text import markdown
 
 MOST_ROWS = 200  # a comment on GitHub holds 65,536 characters
@@ -20,6 +21,7 @@ def to_markdown(report: BenchReport) -> str:
         blocks.append(text.table([headings, *map(_row, results[:MOST_ROWS])]))
     if len(results) > MOST_ROWS:
         blocks.append(f"And {len(results) - MOST_ROWS} more.")
+    blocks += [markdown(geometric_mean(mean)) for mean in report.geometric_means]
     remarks = [f"- **{markdown(columns.title(r)).strip()}:** {markdown(said)}" for r in results if (said := _remark(r))]
     blocks += ["\n".join(remarks[:MOST_REMARKS])] if remarks else []
     footer = [
@@ -47,8 +49,10 @@ def _row(result: Result) -> list[str]:
 
 
 def _remark(result: Result) -> str:
-    if result.status != "ok":
+    if result.status != "ok" or result.skipped:
         return text.one_line(result.message or "", 400)
+    if result.fails_task_check:
+        return text.one_line(text.task_check(result), 400)
     if result.comparison and result.comparison.verdict != "same":
         return text.one_line(comparison.sentence(result), 800)
     return next((note for note in result.notes if note.startswith("Not compared")), "")

@@ -9,19 +9,22 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rooflens.model.results import BenchReport, Result
+from rooflens.analysis import units
+from rooflens.model.results import BenchReport, GeometricMean, Result
 from rooflens.present import columns, comparison, resources, text
 
 
 def print_report(report: BenchReport, console: Console) -> None:
-    if report.results:
-        table = _table(report.results)
+    if ran := [result for result in report.results if not result.skipped]:
+        table = _table(ran)
         # A figure cut short would be a wrong one, so a narrow terminal wraps the lines instead.
         needed = console.measure(table, options=console.options.update(max_width=10_000)).maximum
         table.width = needed
         console.print(table, crop=False, width=max(needed, console.width))
     for line in dict.fromkeys(conditions(result) for result in report.results if result.conditions):
         console.print(Text(line, "dim"), soft_wrap=True)
+    for mean in report.geometric_means:
+        console.print(Text(text.one_line(geometric_mean(mean))), soft_wrap=True)
     heading = None
     for (remark, colour), names in remarks(report).items():
         if names != heading:
@@ -45,13 +48,22 @@ def complaints(report: BenchReport) -> list[str]:
     return [*(f"warning: {each}" for each in report.warnings), *([f"error: {report.error}"] if report.error else [])]
 
 
+def geometric_mean(mean: GeometricMean) -> str:
+    subject = f"{text.relative(mean.path)}{text.on(mean.target)}"
+    counted = f"{mean.benchmarks} benchmark{'s' * (mean.benchmarks > 1)}"
+    return f"Geometric mean of {counted} of {subject}: {units.duration(mean.geomean_us)}"
+
+
 def remarks(report: BenchReport) -> dict[tuple[str, str], list[str]]:
     """Each remark, with its colour, and the kernels that it is about."""
     found: dict[tuple[str, str], list[str]] = {}
     for result in report.results:
-        if result.message:
+        if result.message and not (result.is_reference and result.status == "ok"):
             place = f" ({text.relative(result.frames[-1].path)}:{result.frames[-1].line})" if result.frames else ""
             found.setdefault((result.message + place, _colour(result)), []).append(columns.title(result))
+        if result.task_check and (result.fails_task_check or not result.correct):
+            colour = "red" if result.fails_task_check else "yellow"
+            found.setdefault((text.task_check(result), colour), []).append(columns.title(result))
         if result.comparison and result.baseline and result.comparison.verdict != "same":
             remark = f"{comparison.sentence(result)} Baseline: {comparison.origin(result.baseline)}."
             found.setdefault((remark, _change_colour(result)), []).append(columns.title(result))
@@ -92,7 +104,7 @@ def conditions(result: Result) -> str:
 
 
 def _colour(result: Result) -> str:
-    return "red" if result.status != "ok" else "green" if result.correct else "yellow"
+    return "red" if result.status != "ok" or result.fails_task_check else "green" if result.correct else "yellow"
 
 
 def _change_colour(result: Result) -> str:

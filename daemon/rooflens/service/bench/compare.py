@@ -246,6 +246,7 @@ class Comparer:
         )
         selector.name = result.name if subject.needs_name else selector.name
         selector.sweep, selector.problem = {key: [value] for key, value in result.params.items()}, today.problem
+        selector.task, selector.ref = today.task, today.ref
         return BenchJob(
             SourceTree(selection.tree.root, selection.tree.cwd, source.texts), selector, self._options.device
         )

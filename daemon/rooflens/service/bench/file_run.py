@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, product
 
 from rooflens.analysis.comparison import setup
 from rooflens.discovery.runnable import Runnable
@@ -17,6 +17,7 @@ from rooflens.service.bench.compare import BaselineChoice, Candidate, Comparer
 from rooflens.service.bench.freshness import KernelRuns
 from rooflens.service.bench.measure import Measurer, as_run, failed_result
 from rooflens.service.bench.record import RunRecorder
+from rooflens.service.bench.skipping import Skipper
 from rooflens.service.jobs import failures
 from rooflens.service.jobs.runner import Runner
 from rooflens.service.options import JobOptions
@@ -28,7 +29,6 @@ from rooflens.targets.transcript import Transcript
 from rooflens.worker import protocol
 from rooflens.worker.protocol import Case
 
-MOST_FAILED_POINTS = 100
 _NOT_DEFINED = (
     "Importing the file did not define this kernel. It lies in a branch that was not taken "
     '(such as `if __name__ == "__main__"` or a test for a GPU), or in a function that nothing called.'
@@ -59,25 +59,34 @@ class FileRun:
         """Returns the keys of the sweep that some case took, or might have if the file had loaded."""
         self._report.warnings += self._team.problems
         await self._comparer.prepare()
+        started = time.monotonic()
         transcript = await self._measurer.run(self._job, self._listen_for_cases)
         if transcript.last(protocol.Loaded) is None:
-            failure = failures.explain(transcript, self._options.timeout)
             self._cases = self._cases_in_text()
             for index, case in enumerate(self._cases):
                 self._job = replace(self._job, selector=replace(self._job.selector, index=index))
-                await self._add(failed_result(case, self._path, failure), transcript)
+                await self._add(await self._measurer.result(case, self._job, transcript), transcript)
             return set(self._selection.selector.sweep)
 
         await self._account_for_undefined(transcript)
         sweep = {k: values for k, values in self._job.selector.sweep.items() if any(k in c.params for c in self._cases)}
         tree = replace(self._job.tree, startup_env=transcript.startup_env)
+        skipper = Skipper(self._selection.selector, self._options.timeout)
         for index, case in enumerate(self._cases):
-            if index:
-                self._job = replace(
-                    self._job, tree=tree, selector=replace(self._job.selector, index=index, sweep=sweep)
-                )
+            self._job = replace(self._job, tree=tree, selector=replace(self._job.selector, index=index, sweep=sweep))
+            if skipped := skipper.reason_to_skip(case):
+                sources = [
+                    each for each in transcript.events if isinstance(each, (protocol.Source, protocol.FileStamp))
+                ]
+                transcript = Transcript([*sources, skipped], startup_env=transcript.startup_env)
+            elif index:
+                started = time.monotonic()
                 transcript = await self._measurer.run(self._job, self._listen)
-            await self._add(await self._measurer.result(case, self._job, transcript), transcript)
+            result = await self._measurer.result(case, self._job, transcript)
+            if not skipped:
+                is_on_cpu = result.device is not None and result.device.kind == "cpu"
+                skipper.add(case, transcript.last(protocol.Skipped), time.monotonic() - started if is_on_cpu else 0.0)
+            await self._add(result, transcript)
         return set(sweep)
 
     async def _add(self, result: Result, transcript: Transcript) -> None:
@@ -112,13 +121,10 @@ class FileRun:
     def _cases_in_text(self) -> list[Case]:
         """For a file that did not load, and so could not say what it holds."""
         selector = self._selection.selector
-        # KernelBench's sizes exist only in the request, and the editor's next click takes them from this result.
-        sweep, name = selector.sweep if selector.kind == "kernelbench" else {}, selector.name
-        points = [dict(zip(sweep, values)) for values in islice(product(*sweep.values()), MOST_FAILED_POINTS)]
+        name, problem = selector.name, selector.task.path if selector.task else selector.problem
         cases = [
-            Case(each.function.rpartition(".")[2], each.function, each.first_line, point, problem=selector.problem)
+            Case(each.function.rpartition(".")[2], each.function, each.first_line, {}, problem=problem)
             for each in self._selection.kernels
-            for point in points
         ]
         meant = [case for case in cases if name in (None, case.name, case.function)]
         return meant or [Case(name or self._selection.path.name, name or "", 1, {})]

@@ -8,9 +8,11 @@ from datetime import datetime, timezone
 
 from rooflens.analysis.advice import advise
 from rooflens.analysis.roofline import Timed, placed
+from rooflens.analysis.sizes import smaller_sizes
 from rooflens.analysis.summary import summarize
 from rooflens.errors import CannotRun
 from rooflens.model.results import Result
+from rooflens.service.bench import skipping
 from rooflens.service.hardware.ceilings import Measure
 from rooflens.service.hardware.roofs import Roofs
 from rooflens.service.jobs import failures
@@ -18,7 +20,7 @@ from rooflens.service.jobs.runner import Runner
 from rooflens.store.runs import Point, Run, RunRecord
 from rooflens.store.snapshots import Snapshot
 from rooflens.targets.transcript import Transcript
-from rooflens.worker.protocol import BenchJob, Case, Event, Failed, Loaded, Measured
+from rooflens.worker.protocol import NO_LAUNCH, BenchJob, Case, Event, Failed, Loaded, Measured, Skipped
 
 _CHANGED = "The file defined other kernels or sweep values when loaded again. Keep them fixed."
 
@@ -29,9 +31,15 @@ class Measurer:
         self._roofs = roofs
 
     async def run(self, job: BenchJob, listen: Callable[[Event], None]) -> Transcript:
-        options = self.runner.options
-        transcript = await replace(self.runner, listen=listen).run(job, options.timeout)
+        options, runner = self.runner.options, replace(self.runner, listen=listen)
+        job = replace(job, timeout=options.timeout)
+        transcript = await runner.run(job, options.timeout)
         failed = transcript.last(Failed)
+        if failed and failed.may_need_gpu and job.selector.fake_cuda == "never":
+            again = replace(job, selector=replace(job.selector, fake_cuda="for_triton"))
+            transcript = await runner.run(again, options.timeout)
+            if (second := transcript.last(Failed)) and second.message == NO_LAUNCH:
+                transcript.events.append(failed)  # plain torch that asks for a GPU is never timed on the CPU
         if failed and failed.setup and not job.tree.past:
             raise CannotRun(options.target.label + failed.message)
         return transcript
@@ -41,6 +49,8 @@ class Measurer:
         measured, loaded = transcript.last(Measured), transcript.last(Loaded)
         if loaded and loaded.cases[index : index + 1] != [case]:
             return failed_result(case, path, failures.JobFailure("error", _CHANGED, []))
+        if skipped := transcript.last(Skipped):
+            return skipped_result(case, path, skipped)
         if measured is None:
             return failed_result(case, path, failures.explain(transcript, self.runner.options.timeout))
         return await placed_result(case, path, measured, self._roofs, transcript.startup_env, self.runner.measure)
@@ -65,10 +75,18 @@ def failed_result(case: Case, path: str, failure: failures.JobFailure) -> Result
     return result
 
 
+def skipped_result(case: Case, path: str, skipped: Skipped) -> Result:
+    return replace(failed_result(case, path, failures.JobFailure("ok", skipping.message(skipped), [])), skipped=True)
+
+
 def as_run(point: Point, result: Result, job: BenchJob, transcript: Transcript) -> Run:
     path, measured = job.selector.path, transcript.last(Measured)
     snapshot = Snapshot(path, {path: job.tree.buffers[path], **transcript.sources()}, transcript.stamps())
-    return Run(point, RunRecord(result, measured.effects if measured else None, transcript.startup_env), snapshot)
+    record = RunRecord(result, measured.effects if measured else None, transcript.startup_env)
+    record.sweep, record.ref = job.selector.sweep, job.selector.ref
+    if skipped := transcript.last(Skipped):
+        record.smaller_sizes = smaller_sizes(skipped.sizes, skipped.excess)
+    return Run(point, record, snapshot)
 
 
 def _now() -> str:

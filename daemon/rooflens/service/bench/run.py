@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from rooflens.analysis.summary import geometric_means
 from rooflens.discovery.runnable import Runnable
 from rooflens.errors import CannotRun
 from rooflens.model.results import BenchReport, Result, SkippedKernel
@@ -16,8 +18,9 @@ from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.problems import MissingProblem
 from rooflens.service.requests import BenchRequest, Subject
 from rooflens.service.scope import Scope
-from rooflens.service.selection import HOW_TO_MARK, Selection, open_file, require_problem_used, select
+from rooflens.service.selection import HOW_TO_MARK, Selection, open_file, require_options_used, select
 from rooflens.service.source_files import files_with_kernels
+from rooflens.service.tasks import BadTask
 from rooflens.worker.protocol import PROBLEM_CLASS
 
 _Plan = list[tuple[Selection, JobOptions]]
@@ -29,6 +32,7 @@ async def bench(request: BenchRequest, scope: Scope) -> BenchReport:
     with keeping_errors(report):
         await _bench(request, scope, report)
     report.skipped = [each for at, each in enumerate(report.skipped) if each not in report.skipped[:at]]
+    report.geometric_means = [] if report.cancelled else geometric_means(report.results)
     return report
 
 
@@ -48,7 +52,7 @@ async def _bench(request: BenchRequest, scope: Scope, report: BenchReport) -> No
     if unused := sorted(request.sweep.keys() - swept):
         raise CannotRun(
             f"--sweep {unused[0]} had no effect: it is no keyword of a kernel's `args`, "
-            "and no global of a KernelBench problem. Check its spelling."
+            "and no size of a script, a problem or a task. Check its spelling."
         )
 
 
@@ -57,25 +61,37 @@ async def _select(request: BenchRequest, scope: Scope, skipped: list[SkippedKern
         skipped.append(SkippedKernel(kernel.function, str(path), kernel.first_line, reason))
 
     selections: list[Selection] = []
-    found_problems: list[Selection] = []
+    found: list[Selection] = []  # in a folder
     subjects = [each.model_copy(update={"given": None}) for each in request.paths]
     for subject in dict.fromkeys(each for given in subjects for each in _expand(given)):
         try:
-            selection = await select(subject, request, scope)
-        except MissingProblem as error:
+            own = await select(subject, request, scope)
+        except (MissingProblem, BadTask) as error:
             if subject in subjects:
                 raise
             skip(subject.path, open_file(subject, scope.context).kernels[0], str(error))
             continue
-        for kernel in selection.left_out:
-            skip(subject.path, kernel, f"Its file has another kind of kernel. Name it, as FILE::{kernel.function}.")
-        is_found_problem = subject not in subjects and selection.selector.name == PROBLEM_CLASS
-        (found_problems if is_found_problem else selections).append(selection)
-    # A project may hold a copy of KernelBench, whose hundreds of large problems are not what `bench .` means.
-    for each in found_problems if selections else ():
-        skip(each.path, each.kernels[0], "It is a KernelBench problem with no solution. Name its file to time it.")
-    require_problem_used(request, selections)
-    return selections or found_problems
+        for kernel in own[0].left_out:
+            skip(subject.path, kernel, f"Its file has another kind of kernel. Name it, as FILE::{kernel.id}.")
+        selections += own
+        found += [] if subject in subjects else own
+    passed_over = list(_passed_over(found, selections))
+    for each, reason in passed_over:
+        skip(each.path, each.kernels[0], reason)
+    selections = [each for each in selections if not any(each is other for other, _ in passed_over)]
+    require_options_used(request, selections)
+    return selections
+
+
+def _passed_over(found: list[Selection], every: list[Selection]) -> Iterator[tuple[Selection, str]]:
+    """What a run of a folder does not mean, where it has something better to run."""
+    has_decorator = any(each.selector.kind == "decorator" for each in every)
+    has_solution = any(each.selector.name != PROBLEM_CLASS for each in every)
+    for each in found:
+        if each.selector.name == PROBLEM_CLASS and has_solution:  # a copy of KernelBench has hundreds
+            yield each, "It is a KernelBench problem with no solution. Name its file to time it."
+        elif each.selector.kind in ("script", "gpumode") and has_decorator:  # a project's CI runs what it has marked
+            yield each, "Beside decorated kernels, a run of a folder leaves it out. Name its file to run it."
 
 
 def _expand(subject: Subject) -> list[Subject]:

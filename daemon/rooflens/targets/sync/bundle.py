@@ -105,6 +105,10 @@ class Bundle:
         if selector := getattr(job, "selector", None):
             moved = replace(selector, path=TREE + selector.path, problem=selector.problem and TREE + selector.problem)
             entries = list(filter(None, [selector.problem, selector.path]))
+            if task := selector.task:
+                entries = [task.path, *task.modules.values(), *entries]
+                modules = {name: TREE + path for name, path in task.modules.items()}
+                moved.task = replace(task, path=TREE + task.path, modules=modules)
             return replace(job, tree=self._version(job.tree, entries), selector=moved)
         return job
 

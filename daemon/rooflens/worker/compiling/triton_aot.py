@@ -18,7 +18,8 @@ import torch
 import rooflens
 from rooflens.worker.compiling.triton_kernels import LaunchRecorder
 from rooflens.worker.devices import open_device
-from rooflens.worker.devices.fake_cuda import FakeCuda, TritonDriver
+from rooflens.worker.devices.fake_card import FakeCard
+from rooflens.worker.devices.fake_cuda import FakeCuda
 from rooflens.worker.failures import SetupError, describe_failure
 from rooflens.worker.inputs import bind, make_arguments
 from rooflens.worker.loading import cases
@@ -44,9 +45,10 @@ def run(request: CompileTritonJob, scratch: str, emit: Emit) -> Compiled:
             failures.append(failure)
 
     compiler = _Compiler(triton, launches, emit)
-    with FakeCuda(request.arch, request.units) as gpu:
-        triton.runtime.driver.set_active(TritonDriver(gpu))
-        rooflens._job_device = gpu.device
+    card = FakeCard(request.arch, request.units)
+    with FakeCuda(card):
+        triton.runtime.driver.set_active(card.triton_driver())
+        rooflens._job_device = card.device
         emit(Stage("loading"))
         try:
             loaded = cases.load(replace(request.selector, index=LAST_POINT), workspace)

@@ -46,6 +46,18 @@ def find_work(
     return work
 
 
+def add_own_counts(work: Work, benchmark: Benchmark) -> list[str]:
+    """Fills a count that is unknown from the script's own formula. Returns notes."""
+    own = benchmark.own_counts() if benchmark.own_counts and work.unknown else {}
+    taken = [name for name in own if getattr(work, name) is None]
+    for name in taken:
+        setattr(work, name, own[name])
+        setattr(work, f"{name}_source", "declared")
+    if work.flops is not None and work.bytes is not None:
+        work.unknown = None
+    return [f"The count of {name.replace('flops', 'FLOPs')} comes from the script's own formula." for name in taken]
+
+
 def counted_work(counted: Count, inputs: Inputs, device: Device, launched: Sequence[Resources] | None) -> Work:
     """Builds `Work`. `launched` is the kernel's Triton launches, or None if the counted function is what ran."""
     work = Work(counted.flops, counted.bytes, matmul_flops=counted.matmul_flops, unknown=counted.unknown)

@@ -1,21 +1,27 @@
-"""Turns the interpreter on, counts its launches, and checks every access against the tensors' bounds."""
+"""Turns the interpreter on, counts and times its launches, and checks every access against the tensors' bounds."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import math
 import os
 import sys
+import time
 from typing import Any
 
 import torch
 
-from rooflens.worker.failures import cause_of, user_frames
+from rooflens.worker.failures import Unchecked, cause_of, printable, user_frames
 from rooflens.worker.interpreter import autotuning, gaps
+from rooflens.worker.loading import on_host
 from rooflens.worker.loading.imports import when_imported
 from rooflens.worker.patches import Patches
 from rooflens.worker.protocol import Verdict
+from rooflens.worker.size_limit import SizeLimit
 from rooflens.worker.tensors import live_tensors, walk
+
+LEAST_SAMPLED_SECONDS = 0.4
 
 
 class OutOfBounds(Exception):
@@ -33,22 +39,27 @@ def is_enabled() -> bool:
     return bool(knobs.runtime.interpret) if knobs else os.environ.get("TRITON_INTERPRET") == "1"
 
 
-def out_of_bounds_verdict(error: BaseException, scratch: str, root: str) -> Verdict | None:
-    """The verdict "wrong", if `Watch` raised this error or the one that caused it."""
-    cause = cause_of(error, OutOfBounds)
-    if cause is None:
+def verdict_of(error: BaseException, scratch: str, root: str) -> Verdict | None:
+    """For an error that is itself an answer: "wrong" for a stray access, "unchecked" for what cannot run here."""
+    cause = cause_of(error, OutOfBounds) or cause_of(error, Unchecked)
+    message = str(cause) if cause else on_host.missing_feature(error)
+    if message is None:
         return None
     frames = user_frames(error, scratch, root)
-    return Verdict(False, str(cause), location=frames[-1] if frames else None)
+    correct = False if isinstance(cause, OutOfBounds) else None
+    return Verdict(correct, printable(message), location=frames[-1] if frames else None)
 
 
 class Watch:
     """Create it before the user's code loads."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: SizeLimit | None = None) -> None:
         self.launches = 0
         self.notes: list[str] = []
+        self.checks_bounds = True
+        self.limit = limit or SizeLimit()
         self._extents: set[tuple[int, int]] = set()
+        self._launch_started = self._second_program_started = 0.0
         self._patches = Patches()
         self._patches.callback(when_imported("triton.runtime.interpreter", self._hook_interpreter))
         self._patches.callback(when_imported("triton.runtime.autotuner", self._hook_autotuner))
@@ -59,7 +70,8 @@ class Watch:
 
     def _hook_interpreter(self, module: Any) -> None:
         gaps.close(module, self._patches, self.notes.append)
-        self._patches.before(module.GridExecutor, "__call__", self._launching)
+        self._patches.around(module.GridExecutor, "__call__", self._launch)
+        self._patches.before(module.InterpreterBuilder, "set_grid_idx", self._starting_program)
         for method, verb in (("masked_load", "reads"), ("masked_store", "writes"), ("atomic_rmw", "updates")):
             name = f"create_{method}"
             parameters = list(inspect.signature(getattr(module.InterpreterBuilder, name)).parameters)
@@ -68,14 +80,30 @@ class Watch:
 
     def _hook_autotuner(self, module: Any) -> None:
         if is_enabled():
-            autotuning.run_untimed(module, self._patches, lambda: True)
+            autotuning.run_untimed(module, self._patches, self.limit.has_time_to_tune)
 
-    def _launching(self, _executor: Any, /, *args: Any, **kwargs: Any) -> None:
+    def _launch(self, original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.launches += 1
         reachable = walk({"args": args, "kwargs": kwargs})
         self._extents = {_extent(value) for _, value in reachable if isinstance(value, torch.Tensor)}
+        self._launch_started = time.perf_counter()
+        try:
+            return original(executor, *args, **kwargs)
+        finally:
+            self.limit.add_interpreted(time.perf_counter() - self._launch_started)
+
+    def _starting_program(self, builder: Any, x: int, y: int, z: int) -> None:
+        """Projects the launch's time. The first program is left out of the rate, since it imports and parses."""
+        now, grid = time.perf_counter(), [int(length) for length in builder.grid_dim]
+        done = (x * grid[1] + y) * grid[2] + z
+        if done == 1:
+            self._second_program_started = now
+        elif done > 1 and (sampled := now - self._second_program_started) > LEAST_SAMPLED_SECONDS:
+            self.limit.check_launch(now - self._launch_started + sampled / (done - 1) * (math.prod(grid) - done))
 
     def _check(self, verb: str, pointers: int, mask: int, *args: Any, **_: Any) -> None:
+        if not self.checks_bounds:
+            return
         addresses, active = args[pointers].data, args[mask].data.astype(bool)
         addresses = addresses[sys.modules["numpy"].broadcast_to(active, addresses.shape)]
         if not addresses.size:

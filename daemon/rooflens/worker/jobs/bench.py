@@ -2,43 +2,65 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 
 from rooflens.worker import environment
+from rooflens.worker.devices import Device
 from rooflens.worker.effects import Effects
-from rooflens.worker.failures import describe_failure
-from rooflens.worker.interpreter.watch import Watch, out_of_bounds_verdict
-from rooflens.worker.loading.cases import load_or_restart, offer_device
+from rooflens.worker.failures import SetupError, UsageError, describe_failure
+from rooflens.worker.interpreter import watch
+from rooflens.worker.loading import on_host
+from rooflens.worker.loading.cases import load_or_restart, offer_device, wanted_device
 from rooflens.worker.loading.workspace import Workspace
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.measurement import Measurement
-from rooflens.worker.protocol import BenchJob, Emit, Loaded, Measured, Stage, Work
+from rooflens.worker.protocol import BenchJob, Emit, Event, Loaded, Measured, Skipped, Stage, Work
+from rooflens.worker.size_limit import SizeLimit, TooSlow
 
 
 def run(job: BenchJob, scratch: str, emit: Emit) -> None:
-    tree, selector, held = job.tree, job.selector, LockedDevice(job.device, DeviceLock(emit))
+    tree, selector = job.tree, job.selector
+    held = LockedDevice(wanted_device(job.device, selector), DeviceLock(emit))
     found = environment.describe(held.device.describe(), tree.startup_env)
-    offer_device(held.device)
+    offer_device(held.device, selector)
     emit(Stage("loading"))
     workspace = Workspace(tree, selector.path, scratch, emit)
-    interpreter = Watch()
+    limit = SizeLimit(None if held.device.asynchronous else job, emit)
+    interpreter = watch.Watch(limit)
     effects = Effects(workspace)
     try:
-        cases = load_or_restart(tree, selector, workspace, emit)
+        interpreter.checks_bounds = selector.kind == "script"  # what another file launches as it loads is no case's
+        with limit.allocations(held.device, in_all=False):
+            cases = load_or_restart(tree, selector, workspace, emit)
+        interpreter.checks_bounds = True
         if cases is None:
             return
         workspace.reads.report()
         emit(Loaded([each.case for each in cases]))
         if selector.index < len(cases) and (build := cases[selector.index].build):
-            measurement = Measurement(build(held.device), held, interpreter, emit)
+            limit.choose(cases[selector.index].case)
+            with limit.deadline():
+                with limit.allocations(held.device, in_all=False):
+                    measurement = Measurement(build(held.device), held, interpreter, emit)
+                measurement.call_first(must_launch=selector.fake_cuda == "for_triton")
             measured = measurement.run(workspace.mirror.editor_path, effects.describe)
             workspace.reads.check_past()
             emit(replace(measured, environment=found))
+    except TooSlow as error:
+        emit(Skipped(str(error), error.sizes or limit.sizes, error.excess))
     except BaseException as error:
-        if verdict := out_of_bounds_verdict(error, scratch, tree.root):
-            emit(Measured(held.device.describe(), [], verdict, None, Work(), []))
-        else:
-            emit(describe_failure(error, scratch, tree.root))
+        emit(_explain(error, held.device, scratch, tree.root))
     finally:
         workspace.reads.report()  # again, for what the kernel read or built as it ran
+
+
+def _explain(error: BaseException, device: Device, scratch: str, root: str) -> Event:
+    if verdict := watch.verdict_of(error, scratch, root):
+        return Measured(device.describe(), [], verdict, None, Work(), on_host.notes())
+    failed = describe_failure(error, scratch, root)
+    is_outside_kernels = type(error).__name__ != "InterpreterError" and not isinstance(error, (UsageError, SetupError))
+    uses_interpreter = "triton" in sys.modules and watch.is_enabled() and not device.asynchronous
+    failed.may_need_gpu = uses_interpreter and is_outside_kernels and not failed.out_of_memory
+    return failed

@@ -16,7 +16,8 @@ from rooflens.worker.failures import UsageError, printable
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.interpreter.watch import Watch
 from rooflens.worker.judge.outcome import observe, restorer
-from rooflens.worker.loading.cases import load_single, offer_device
+from rooflens.worker.loading import on_host
+from rooflens.worker.loading.cases import load_single, offer_device, wanted_device
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.protocol import CacheMode, Emit, Stage, Traced, TraceJob, Work
@@ -41,8 +42,8 @@ class _Subject:
 def run(request: TraceJob, scratch: str, emit: Emit) -> None:
     os.environ.setdefault("KINETO_LOG_LEVEL", "2")  # warnings and errors, which name the cause of an empty trace
     os.environ["TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"] = "1"  # or Inductor's CPU kernels go unnamed
-    held = LockedDevice(request.device, DeviceLock(emit))
-    offer_device(device := held.device)
+    held = LockedDevice(wanted_device(request.device, request.selector), DeviceLock(emit))
+    offer_device(device := held.device, request.selector)
     interpreter = Watch()
     subject = _kernel(request, device, scratch, emit) if request.selector else _expression(request, device)
     if subject is None:
@@ -50,8 +51,7 @@ def run(request: TraceJob, scratch: str, emit: Emit) -> None:
     inputs, function = subject.inputs, torch.compile(subject.function) if request.compile else subject.function
     emit(Stage("compiling" if request.compile else "first call"))
     first = observe(function, inputs, device)
-    if interpreter.launches:
-        raise UsageError("With no GPU, Triton runs under its interpreter, so there is nothing to trace.")
+    on_host.require_real_run(interpreter.launches, "trace")
     held.follow(inputs, first)
     device = held.device
     cache, call = subject.cache or device.default_cache, inputs.bind(function)
@@ -100,7 +100,8 @@ def _kernel(request: TraceJob, device: devices.Device, scratch: str, emit: Emit)
         return None
     benchmark, inputs = loaded.benchmark, loaded.inputs
     function = benchmark.ref if request.reference else benchmark.function
-    assert function
+    if function is None:
+        raise UsageError(benchmark.no_reference)
 
     def count(device: devices.Device) -> Work:
         """As a benchmark counts it, so that the kernel and its reference are held to one unit."""
@@ -108,4 +109,4 @@ def _kernel(request: TraceJob, device: devices.Device, scratch: str, emit: Emit)
         written = list(observe(function, inputs, device).written)
         return find_work(benchmark, inputs, device, done.resources if done else [], written)
 
-    return _Subject(function, inputs, inputs.describe(), count, benchmark.cache, benchmark.notes)
+    return _Subject(function, inputs, inputs.describe(), count, benchmark.cache, [*benchmark.notes, *on_host.notes()])

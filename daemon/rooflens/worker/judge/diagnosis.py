@@ -9,7 +9,7 @@ import torch
 from rooflens.worker.judge.closeness import difference, rms
 from rooflens.worker.protocol import Mismatch, Verdict
 
-_TF32 = (
+TF32_SIZED = (
     "The error is the size of TF32 or float16 rounding, or of a coarse approximation. If that is meant, "
     'set rtol in the decorator. (On float32, tl.dot uses TF32 unless given input_precision="ieee".)'
 )
@@ -87,7 +87,7 @@ def _value_cause(got: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor,
     scale = f"It is {factor:.5g} times the reference throughout: check a scale or a divisor."
     # TF32 truncates, which on positive data looks like a scale error.
     if precision == torch.float32 and error < 1e-3:
-        return f"{scale} {_TF32}" if is_scaled else _TF32
+        return f"{scale} {TF32_SIZED}" if is_scaled else TF32_SIZED
     if is_scaled:
         return scale
     coarser = {

@@ -25,7 +25,7 @@ INPUT_SETS = 3
 SECONDS_FOR_MORE_THAN_TWO_SETS = 2.0
 _CALL_SEED = 7919
 
-_STALE = "The kernel returned its previous output for new values at the same addresses: stale output."
+STALE = "The kernel returned its previous output for new values at the same addresses: stale output."
 _FIRST_CALL = (
     "Only the first call was wrong. Autotuning runs a kernel many times over the same buffers: "
     "name them in reset_to_zero or restore_value."
@@ -83,10 +83,10 @@ class Judge:
             sets += not repeated
             latest = self._compare(inputs, got, expected)
             if latest.correct is False:
-                cause = _STALE if _identical(got, previous) else "Its first call was right."
+                cause = STALE if _identical(got, previous) else "Its first call was right."
                 return replace(latest, message=f"{latest.message} {cause}", input_sets=sets)
             if seed == 1 and repeated and self._ignores_new_values(inputs, got):
-                return Verdict(False, _STALE, input_sets=sets)
+                return Verdict(False, STALE, input_sets=sets)
             if latest.correct is None:
                 verdict = latest
         return replace(verdict, input_sets=sets)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from rooflens.worker.devices import Device
-from rooflens.worker.failures import UsageError
+from rooflens.worker.failures import UsageError, summarize
 from rooflens.worker.inputs import Inputs, make_arguments
-from rooflens.worker.protocol import CacheMode, Case
+from rooflens.worker.protocol import CacheMode, Case, TaskCheck, Verdict
 
 
 @dataclass
@@ -34,7 +34,28 @@ class Benchmark:
     notes: list[str] = field(default_factory=list)
     identity: str | None = None  # what tells its problem from another that has the same inputs
     no_reference: str = "There is no `ref` to check against."
-    doubt: str | None = None  # why a mismatch would not prove the kernel wrong
+    # Given a verdict of "wrong" and the arguments that the kernel wrote, says why it may be right all the same.
+    doubt: Callable[[Verdict, Collection[str]], str | None] | None = None
+    task_check: Callable[[], TaskCheck] | None = None
+    not_timed: str | None = None  # why not
+
+    # The rest are for closures that were taken from a script.
+    is_reference: bool = False
+    owns_inputs: bool = False  # the function uses the tensors that `args` made, whatever it is passed
+    ref_name: str | None = None  # with this, a reference that raises leaves the kernel unchecked
+    times_ref: bool = True
+    # In place of `function` and `ref` for the judge: they also return the forward pass that a closure's set-up ran.
+    judged_function: Callable[..., Any] | None = None
+    judged_ref: Callable[..., Any] | None = None
+    own_counts: Callable[[], dict[str, int]] | None = None  # "flops" or "bytes" by the script's own formula
+
+    def user_functions(self) -> dict[str, Callable[..., Any]]:
+        """The fields that run the user's code."""
+        return {name: value for name, value in vars(self).items() if callable(value) and name != "doubt"}
+
+    def drop_reference(self, error: Exception) -> None:
+        self.ref = self.judged_ref = None
+        self.no_reference = f"The reference, {self.ref_name}, raised {summarize(error):.300}. Name another with --ref."
 
     def make_inputs(self, seed: int, ambient: Iterable[torch.Tensor] = ()) -> Inputs:
         return Inputs(make_arguments(self.args, seed, self.function), ambient)

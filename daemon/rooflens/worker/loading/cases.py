@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
+
+import torch
 
 import rooflens
 from rooflens.worker import environment
@@ -13,7 +16,7 @@ from rooflens.worker.devices import Device
 from rooflens.worker.failures import SetupError
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.interpreter import watch as interpreter
-from rooflens.worker.loading import decorator, kernelbench
+from rooflens.worker.loading import decorator, gpumode, kernelbench, on_host, script
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.workspace import Workspace
 from rooflens.worker.protocol import LAST_POINT, Case, CaseKind, CaseSelector, Emit, Loaded, Restart, SourceTree
@@ -22,6 +25,8 @@ from rooflens.worker.tensors import live_tensors, trainable
 LOADERS: dict[CaseKind, Callable[[CaseSelector, Workspace], list[LoadedCase]]] = {
     "decorator": decorator.load,
     "kernelbench": kernelbench.load,
+    "gpumode": gpumode.load,
+    "script": script.load,
 }
 
 
@@ -32,15 +37,24 @@ class SingleCase(NamedTuple):
     workspace: Workspace
 
 
-def offer_device(device: Device) -> None:
+def wanted_device(name: str | None, selector: CaseSelector | None) -> str | None:
+    """Code that was written for CUDA runs on the CPU where the best device is another kind of GPU."""
+    is_for_cuda = selector is not None and selector.fake_cuda == "always"
+    return "cpu" if is_for_cuda and name in (None, "auto") and not torch.cuda.is_available() else name
+
+
+def offer_device(device: Device, selector: CaseSelector | None) -> None:
     """Tells the user's code which device the job has. Call it before that code loads."""
     rooflens._job_device = device.torch_device
     if not device.asynchronous:
         interpreter.enable()
+        if selector and selector.fake_cuda != "never":
+            on_host.fake_cuda()
 
 
 def load(selector: CaseSelector, workspace: Workspace) -> list[LoadedCase]:
-    return LOADERS[selector.kind](selector, workspace)
+    load_cases = partial(LOADERS[selector.kind], selector, workspace)
+    return on_host.load(load_cases) if on_host.is_active() else load_cases()
 
 
 def load_or_restart(

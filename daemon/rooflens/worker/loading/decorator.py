@@ -100,7 +100,10 @@ def _cases(decorated: _Decorated, overrides: dict[str, list[Scalar]]) -> list[Lo
     except UsageError as mistake:
         return [LoadedCase(decorated.case, partial(_refuse, mistake))]
     return [
-        LoadedCase(replace(decorated.case, params=sweeps.to_params(point)), partial(_at_point, benchmark, point))
+        LoadedCase(
+            replace(decorated.case, params=sweeps.to_params(point), sizes=sweeps.sizes_of(point)),
+            partial(_at_point, benchmark, point),
+        )
         for point in points
     ]
 

@@ -17,6 +17,8 @@ from rooflens.worker.loading.benchmark import require
 from rooflens.worker.protocol import Scalar
 
 MAX_SWEEP_POINTS = 1000
+_NO_SIZE = re.compile(r"seed|block|tile|warps|stages|split|bits|warmup|^rep$|iters", re.IGNORECASE)
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # it differs from process to process
 _SHAPE = re.compile(r"\((\d+, ?)+\d*\)")
 
 
@@ -66,4 +68,17 @@ def to_scalar(value: Any) -> Scalar:
         return float(value)
     if isinstance(value, torch.dtype):
         return str(value).removeprefix("torch.")
-    return printable(str(getattr(value, "__name__", value)))[:200]
+    return printable(_ADDRESS.sub("", str(getattr(value, "__name__", value))))[:200]
+
+
+def sizes_of(values: Mapping[str, Any]) -> dict[str, int]:
+    """Those that look like the size of a problem, and not like a seed or a tuning parameter."""
+    return {
+        key: value for key, value in values.items() if type(value) is int and value > 0 and not _NO_SIZE.search(key)
+    }
+
+
+def series_of(values: Mapping[str, Any]) -> str:
+    """Equal for points that differ only in their sizes and seeds."""
+    sizes = sizes_of(values)
+    return ascii({key: to_scalar(value) for key, value in values.items() if key not in sizes and key != "seed"})

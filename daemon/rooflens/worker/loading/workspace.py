@@ -45,10 +45,12 @@ class Workspace:
         when_imported("torch.utils.file_baton", lambda module: build_locks.record(module, scratch))
         adjust_imports(self._take_over)
 
-    def import_file(self, path: str, namespace: Mapping[str, Any] | None = None) -> types.ModuleType:
+    def import_file(
+        self, path: str, namespace: Mapping[str, Any] | None = None, alias: str | None = None
+    ) -> types.ModuleType:
         """Imports `path` as a module of its package, if it has one, with its folder on the path.
 
-        `namespace` holds globals for the module to start with.
+        `namespace` holds globals for the module to start with, and `alias` is a name to import it by.
         """
         root = self.mirror.root
         # An earlier version may have had other modules and packages, so it finds them in the mirror.
@@ -60,7 +62,9 @@ class Workspace:
         sys.argv = [path]
         self.resume()
         name = ".".join(parts)
-        if len(parts) > 1:
+        if alias:
+            name = alias
+        elif len(parts) > 1:
             importlib.import_module(name.rpartition(".")[0])
             if name in sys.modules:  # the package imported it
                 return sys.modules[name]
@@ -73,6 +77,11 @@ class Workspace:
         vars(module).update(namespace or {})
         spec.loader.exec_module(module)
         return module
+
+    def import_as(self, modules: Mapping[str, str]) -> None:
+        """From now on, each of these names imports its file, wherever that lies."""
+        sys.meta_path.insert(0, _NamedFiles(modules, self))
+        self._names.update(modules)
 
     def suspend(self) -> None:
         """Make room for another version. A function may import in mid-call, and must find its own modules."""
@@ -129,6 +138,20 @@ class _Loader(importlib.machinery.SourceFileLoader):
         code = self._workspace.compile(path)
         module.__file__ = mirror.visible_path(path)
         exec(code, module.__dict__)
+
+
+class _NamedFiles:
+    def __init__(self, modules: Mapping[str, str], workspace: Workspace) -> None:
+        self._modules = modules
+        self._workspace = workspace
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        path = self._modules.get(name) if self._workspace.reads.watching else None
+        return (
+            importlib.util.spec_from_file_location(name, path, loader=_Loader(name, path, self._workspace))
+            if path
+            else None
+        )
 
 
 def _build_elsewhere(cpp_extension: Any) -> None:

@@ -31,8 +31,9 @@ class Traits(NamedTuple):
 
 def open_device(request: BenchJob, measured_on: str) -> devices.Device:
     """Opens the device that the bench job measured on, which differs from the chosen one if the tensors did."""
-    cases.offer_device(devices.open_device(devices.choose(request.device)))
-    return devices.open_device(devices.choose(measured_on))
+    chosen, measured = map(devices.choose, (cases.wanted_device(request.device, request.selector), measured_on))
+    cases.offer_device(devices.open_device(chosen), request.selector)
+    return devices.open_device(measured)
 
 
 class Version:
@@ -53,13 +54,17 @@ class Version:
         parameters = trainable(_besides(live_tensors(), not_ours))
         self._inputs = benchmark.make_inputs(0, parameters)
         signature = benchmark.signature(self._inputs)
-        if beside and beside.traits.signature == signature and len(beside._inputs.args) == len(self._inputs.args):
+        is_alike = (
+            beside and beside.traits.signature == signature and len(beside._inputs.args) == len(self._inputs.args)
+        )
+        if beside and is_alike and not benchmark.owns_inputs:
             self._inputs = _adopt(self._inputs, beside._inputs)
         self._restore = restorer(self._inputs, [observe(benchmark.function, self._inputs, device)])
         self._workspace.reads.check_past()
         self._workspace.suspend()
         not_ours += [region.saved for region in self._inputs.regions]
-        not_ours += [t for given in self._inputs.args if _is_data(given) for t in _tensors(given)]
+        shared = () if benchmark.owns_inputs else filter(_is_data, self._inputs.args)
+        not_ours += [tensor for given in shared for tensor in _tensors(given)]
         own_bytes = sum(tensor.untyped_storage().nbytes() for tensor in _besides(live_tensors(), not_ours))
         self.traits: Traits = Traits(signature, self._restore is not None, own_bytes >= NOTABLE_BYTES)
 

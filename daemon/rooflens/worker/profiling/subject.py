@@ -8,10 +8,11 @@ import sys
 import time
 
 from rooflens.worker import protocol
-from rooflens.worker.failures import UsageError, describe_failure, dump_stacks_into
+from rooflens.worker.failures import describe_failure, dump_stacks_into
 from rooflens.worker.interpreter.watch import Watch
 from rooflens.worker.judge.outcome import observe, restorer
-from rooflens.worker.loading.cases import load_single, offer_device
+from rooflens.worker.loading import on_host
+from rooflens.worker.loading.cases import load_single, offer_device, wanted_device
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.profiling.capture_range import capture_range_for
@@ -42,8 +43,8 @@ def main(scratch: str) -> None:
 
 def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
     capture = capture_range_for(request.tool, report_folder(scratch))
-    held = LockedDevice(request.device, DeviceLock(emit))
-    offer_device(held.device)
+    held = LockedDevice(wanted_device(request.device, request.selector), DeviceLock(emit))
+    offer_device(held.device, request.selector)
     interpreter = Watch()
     emit(Stage("loading"))
     assert request.selector
@@ -54,10 +55,9 @@ def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
     emit(Stage("first call"))
     first = observe(benchmark.function, inputs, held.device)
     loaded.workspace.reads.report()
-    if interpreter.launches:
-        raise UsageError("With no GPU, Triton runs under its interpreter, so there is nothing to profile.")
+    on_host.require_real_run(interpreter.launches, "profile")
     held.follow(inputs, first)
-    device, notes = held.device, [*capture.notes, *held.notes]
+    device, notes = held.device, [*capture.notes, *held.notes, *on_host.notes()]
     timer = device.timer(inputs.bind(benchmark.function), restore := restorer(inputs, [first]), cold=False)
     del first
 

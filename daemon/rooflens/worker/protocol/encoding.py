@@ -6,13 +6,14 @@ import json
 from dataclasses import asdict
 from typing import Any, get_args
 
-from rooflens.worker.protocol.jobs import BenchJob, CaseSelector, Command, Operand, SourceTree, ToolStep
+from rooflens.worker.protocol.jobs import BenchJob, CaseSelector, Command, Operand, SourceTree, Task, ToolStep
 
 _COMMANDS: dict[str, type[Command]] = {kind.__name__: kind for kind in get_args(Command)}
 # By field name, since Python 3.9 cannot evaluate the annotations.
 _NESTED: dict[str, type] = {
     "tree": SourceTree,
     "selector": CaseSelector,
+    "task": Task,
     "old": BenchJob,
     "new": BenchJob,
     "operands": Operand,

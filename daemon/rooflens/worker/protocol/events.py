@@ -17,6 +17,7 @@ from rooflens.worker.protocol.values import (
     OpKind,
     Resources,
     SystemDevice,
+    TaskCheck,
     Timing,
     Verdict,
     Work,
@@ -76,6 +77,16 @@ class Failed:
     traceback: str | None = None
     setup: bool = False  # the interpreter or device is at fault, not a kernel
     out_of_memory: bool = False
+    may_need_gpu: bool = False  # there is none, and the code uses Triton: it may run with fake CUDA
+
+
+@dataclass
+class Skipped:
+    """The case is too large to check without a GPU."""
+
+    reason: str
+    sizes: dict[str, int]
+    excess: float  # how many times too large it is
 
 
 @dataclass
@@ -168,6 +179,9 @@ class Measured:
     signature: str | None = None  # of everything about the inputs but their tensors' values
     effects: str | None = None  # on the whole process; two versions may share one only if these are known and equal
     activity: Activity | None = None
+    not_timed: str | None = None  # why not
+    is_reference: bool = False  # the provider that a script's others are checked against
+    task_check: TaskCheck | None = None
 
 
 @dataclass
@@ -207,5 +221,5 @@ _Progress = Union[Ready, Stage, Output, Loaded, Source, FileStamp, Restart, Ende
 _Answer = Union[
     Failed, Inventory, InstalledTools, Fingerprinted, Described, Measured, Paired, Ceilings, Compiled, Traced
 ]
-Event = Union[_Progress, _Answer, Captured, ToolRan]
+Event = Union[_Progress, _Answer, Skipped, Captured, ToolRan]
 Emit = Callable[[Event], None]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Union
+from typing import Any, Union
 
-from rooflens.worker.protocol.values import CaseKind, Scalar
+from rooflens.worker.protocol.values import CaseKind, FakeCudaUse, Scalar
 
 LAST_POINT = -1
 
@@ -50,6 +50,16 @@ class SourceTree:
 
 
 @dataclass
+class Task:
+    """A GPU MODE task, as its task.yml gives it."""
+
+    path: str
+    modules: dict[str, str]  # the file of each module that its code imports
+    submission: str  # the name that the submission is imported by
+    suites: dict[str, list[dict[str, Any]]]  # the keywords of each of its "tests" and "benchmarks"
+
+
+@dataclass
 class CaseSelector:
     """Case number `index` of those in a file that `lines` and `name` select."""
 
@@ -60,6 +70,13 @@ class CaseSelector:
     index: int = 0
     sweep: dict[str, list[Scalar]] = field(default_factory=dict)
     problem: str | None = None  # the KernelBench problem's file, if it is not this one
+    task: Task | None = None
+    ref: str | None = None  # the provider that a perf_report's others are checked against
+    fake_cuda: FakeCudaUse = "never"
+
+    @property
+    def asks_for_sizes(self) -> bool:
+        return any(type(value) is int for values in self.sweep.values() for value in values)
 
 
 @dataclass
@@ -69,6 +86,7 @@ class BenchJob:
     tree: SourceTree
     selector: CaseSelector
     device: str | None = None
+    timeout: float | None = None  # the daemon's, from which the worker knows what is too slow to wait for
 
 
 @dataclass

@@ -15,3 +15,6 @@ WIDE_TOLERANCE = "Warning: the tolerance is so wide that all zeros would pass"  
 # The parameters of `rooflens.benchmark`. Reading them from it would import the package's root, which imports the API.
 DECORATOR_OPTIONS = ["name", "args", "ref", "bytes_per_call", "flops_per_call", "peak_tflops", "warmup", "iters"]
 DECORATOR_OPTIONS += ["sweep", "rtol", "atol", "cache"]
+SUBMISSION_FUNCTION, TASK_FILE = "custom_kernel", "task.yml"  # GPU MODE's names
+SUITE, TESTS, BENCHMARKS = "suite", "tests", "benchmarks"  # the parameter that tells a task's points apart; its values
+NO_LAUNCH = "It ran with fake CUDA, and launched no Triton kernel."

@@ -7,7 +7,9 @@ from typing import Literal, Union
 
 Scalar = Union[bool, int, float, str, None]
 CacheMode = Literal["cold", "warm"]
-CaseKind = Literal["decorator", "kernelbench"]  # the case source that finds and loads it
+CaseKind = Literal["decorator", "kernelbench", "gpumode", "script"]  # the case source that finds and loads it
+# With no GPU, whether the code is shown "cuda" tensors that live on the host.
+FakeCudaUse = Literal["never", "always", "for_triton"]
 OpKind = Literal["work", "bookkeeping"]
 DeviceKind = Literal["cpu", "cuda", "rocm", "mps"]
 
@@ -83,10 +85,13 @@ class Case:
     params: dict[str, Scalar]
     is_one_of_many: bool = False  # its function is marked more than once, as in a loop, so only `name` tells it apart
     has_reference: bool = field(default=False, compare=False)
-    problem: str | None = field(default=None, compare=False)  # the file of its KernelBench problem
+    problem: str | None = field(default=None, compare=False)  # its KernelBench problem, or its task.yml
     # What its source advises when the case is too large for the device or the time-out, or has no counts.
     how_to_shrink: str | None = field(default=None, compare=False)
     how_to_count: str | None = field(default=None, compare=False)
+    sizes: dict[str, int] = field(default_factory=dict, compare=False)  # those that a sweep can replace
+    series: str | None = field(default=None, compare=False)  # equal for cases that differ only in sizes and provider
+    is_test: bool = field(default=False, compare=False)  # a task's test, which is checked and not timed
 
 
 @dataclass
@@ -130,6 +135,14 @@ class Verdict:
     mismatch: Mismatch | None = None
     location: Location | None = None
     input_sets: int = 0
+
+
+@dataclass
+class TaskCheck:
+    """What a GPU MODE task's own check_implementation said."""
+
+    passed: bool
+    message: str | None = None
 
 
 @dataclass

@@ -53,6 +53,7 @@ def load(selector: CaseSelector, workspace: Workspace) -> list[LoadedCase]:
                 problem=elsewhere,
                 how_to_shrink=how_to_shrink(sizes, overrides.names),
                 how_to_count=_HOW_TO_COUNT,
+                sizes=sweeps.sizes_of({each: sizes.get(each) for each in overrides.names}),
             ),
             builder if params.items() <= point.items() else None,
         )

@@ -16,8 +16,8 @@ from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError
 from rooflens.worker.inputs import Inputs, seed_everything
 from rooflens.worker.loading.benchmark import Benchmark
-from rooflens.worker.loading.kernelbench.memory import MemoryBudget
 from rooflens.worker.loading.kernelbench.weights import share_weights
+from rooflens.worker.loading.memory import MemoryBudget
 from rooflens.worker.protocol import PROBLEM_CLASS, SOLUTION_CLASS
 
 SEED = 42  # the harness's
@@ -54,7 +54,8 @@ def build(problem: Problem, solution: Any, problem_name: str, device: Device) ->
     benchmark.identity = _identity(problem, problem_name)
     if solution:
         benchmark.ref = _as_function(reference)
-        benchmark.notes, benchmark.doubt = share_weights(reference, models[SOLUTION_CLASS], make_arguments)
+        benchmark.notes, doubt = share_weights(reference, models[SOLUTION_CLASS], make_arguments)
+        benchmark.doubt = lambda verdict, _: doubt if verdict.mismatch else None
     return benchmark
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from rooflens.worker.common.syntax import top_level_statements
-from rooflens.worker.loading.sweeps import from_scalar
+from rooflens.worker.loading.overrides import assigned_names, override
 from rooflens.worker.protocol import Scalar
 
 MOST_SIZES_SHOWN = 12
@@ -28,19 +28,11 @@ class SizeOverrides:
         is_problem = any(isinstance(node, ast.FunctionDef) and node.name == "get_inputs" for _, node in statements)
         if is_problem and self.problem is None:
             self.problem = path
-            self.names = list(dict.fromkeys(name for _, node in statements for name in _assigned_names(node)))
+            self.names = list(dict.fromkeys(name for _, node in statements for name in assigned_names(node)))
         for block, node in statements if path in (self.problem, self._solution) else ():
-            for name in _assigned_names(node):
+            for name in assigned_names(node):
                 if name in self._point and name in self.names:
-                    block.insert(block.index(node) + 1, _override(name, self._point[name], node))
-
-
-def like(declared: Any, value: Scalar) -> Any:
-    """The swept value in the form of the one that it replaces: 64 stands for the shape (64,)."""
-    given = from_scalar(value, [declared] if isinstance(declared, str) else [])
-    if isinstance(declared, (tuple, list)) and len(declared) == 1 and isinstance(given, int):
-        given = (given,)
-    return list(given) if isinstance(declared, list) and isinstance(given, tuple) else given
+                    block.insert(block.index(node) + 1, override(name, self._point[name], node))
 
 
 def how_to_shrink(namespace: Mapping[str, Any], names: list[str]) -> str:
@@ -59,18 +51,3 @@ def how_to_shrink(namespace: Mapping[str, Any], names: list[str]) -> str:
 def _is_size(value: Any) -> bool:
     parts = value if isinstance(value, (tuple, list)) else [value]
     return 0 < len(parts) <= 8 and all(type(part) is int for part in parts)
-
-
-def _assigned_names(node: ast.stmt) -> Iterator[str]:
-    if isinstance(node, (ast.Assign, ast.AugAssign)) or (isinstance(node, ast.AnnAssign) and node.value):
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-            for part in ast.walk(target):
-                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                    yield part.id
-
-
-def _override(name: str, value: Scalar, after: ast.stmt) -> ast.stmt:
-    (statement,) = ast.parse(f"{name} = __import__({__name__!r}, fromlist=['like']).like({name}, {value!r})").body
-    for node in ast.walk(statement):
-        ast.copy_location(node, after)
-    return statement

@@ -1,9 +1,10 @@
-"""Refuses a problem that cannot fit, before it takes the memory. KernelBench's inputs run to several gigabytes."""
+"""Refuses a case that cannot fit, before it takes the memory. Inputs for a GPU run to several gigabytes."""
 
 from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -26,16 +27,26 @@ class MemoryBudget:
         if what in self._counted:
             return contextlib.nullcontext()
         self._counted.add(what)
-        return _Allocations(what, copies, self._device)
+        free = self._device.free_bytes()
+
+        def refuse(total: int) -> TooLarge:
+            held = f", and {copies} copies are held" if copies > 1 else ""
+            return TooLarge(
+                f"The {what} are too large for {self._device.torch_device}: they take at least {total / 1e9:,.1f} GB"
+                f"{held}, and {free / 1e9:,.1f} GB is free."
+            )
+
+        return Allocations(free // copies, refuse)
 
 
-class _Allocations(TorchFunctionMode):
-    def __init__(self, what: str, copies: int, device: Device) -> None:
+class Allocations(TorchFunctionMode):
+    """Raises what `refuse` makes of the total, before the tensors that were created inside pass `most` bytes."""
+
+    def __init__(self, most: int, refuse: Callable[[int], BaseException], in_all: bool = True) -> None:
         super().__init__()
-        self._what = what
-        self._copies = copies
-        self._place = device.torch_device
-        self._free = device.free_bytes()
+        self._most = most
+        self._refuse = refuse
+        self._in_all = in_all
         self._total = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -48,10 +59,6 @@ class _Allocations(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _add(self, size: int) -> None:
-        self._total += size
-        if self._total * self._copies > self._free:
-            held = f", and {self._copies} copies are held" if self._copies > 1 else ""
-            raise TooLarge(
-                f"The {self._what} are too large for {self._place}: they take at least {self._total / 1e9:,.1f} GB"
-                f"{held}, and {self._free / 1e9:,.1f} GB is free."
-            )
+        self._total = self._total + size if self._in_all else size
+        if self._total > self._most:
+            raise self._refuse(self._total)

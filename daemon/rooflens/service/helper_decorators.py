@@ -1,0 +1,35 @@
+"""Tells from its text whether a file may get the decorator from a helper, where no finder can see it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from rooflens.service.source_files import current_text
+from rooflens.targets.sync import references
+
+MOST_MODULES = 50
+_NAMED_DECORATOR = re.compile(r"^[ \t]*@[\w.]*benchmark", re.MULTILINE)
+_OUR_IMPORT = re.compile(r"^[ \t]*(import|from)\b.*\b(rooflens|kernelmeter)\b", re.MULTILINE)
+
+
+def has_named_decorator(text: str) -> bool:
+    return _NAMED_DECORATOR.search(text) is not None
+
+
+def may_be_decorated(path: Path, text: str, root: Path, buffers: Mapping[str, str]) -> bool:
+    """Whether it, or a module of the project that it imports, mentions the decorator."""
+    pending, seen = [(path, text)], {path}
+    while pending and len(seen) <= MOST_MODULES:
+        file, source = pending.pop()
+        if "benchmark" in source and _OUR_IMPORT.search(source):
+            return True
+        folders = [file.parent, *(each for each in file.parent.parents if each.is_relative_to(root)), root / "src"]
+        for parts in (each.parts[:end] for each in references.in_python(source).imports for end in (None, -1)):
+            for module in (folder.joinpath(*parts) for folder in folders if parts):
+                for other in {module.with_name(f"{module.name}.py"), module / "__init__.py"} - seen:
+                    if (found := current_text(other, buffers)) is not None:
+                        seen.add(other)
+                        pending.append((other, found))
+    return has_named_decorator(text)

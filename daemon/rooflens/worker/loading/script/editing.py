@@ -1,0 +1,133 @@
+"""Edits a script's syntax tree, so that loading it reaches one site and does little else."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+
+from rooflens.worker.common.script_sites import Script, Site, mentions
+from rooflens.worker.common.syntax import blocks_of
+from rooflens.worker.loading.overrides import assigned_names, override, override_loop, placed
+from rooflens.worker.loading.script.slicing import Goal, Slicer
+from rooflens.worker.loading.script.variables import DEFINITIONS, root_name
+from rooflens.worker.protocol import Scalar
+
+SITE_HOOK = "__rooflens_site__"  # the built-in through which the site's call goes
+_DISPLAY_OPTIONS = ("show_plots", "print_data", "save_path", "return_df", "diff_col", "save_precision")
+
+
+def reach_report(module: ast.Module, script: Script, site: Site) -> None:
+    slicer, own = Slicer(module), site.name.rpartition(".")[2]
+    timing = script.callers([each.scope for each in script.timers])
+    gives_time = _calls(timing, [each.call for each in script.timers])
+    path = script.callers([site.scope])
+    marks = {own, *_assigned_from(module, _calls(path, [site.call]))}
+
+    def is_run(node: ast.AST) -> bool:
+        method = node.func if isinstance(node, ast.Call) else None
+        is_ours = isinstance(method, ast.Attribute) and method.attr == "run"
+        return is_ours and (root_name(node) in marks | path or site.call in ast.walk(node))  # type: ignore[arg-type]
+
+    for run in filter(is_run, ast.walk(module)):
+        assert isinstance(run, ast.Call)
+        run.args, run.keywords = [], [each for each in run.keywords if each.arg not in _DISPLAY_OPTIONS]
+    # A function that only calls `run` need not run, unless it passes keywords on to the report.
+    passing = (each for each in ast.walk(module) if isinstance(each, ast.FunctionDef))
+    path |= script.callers([(each,) for each in passing if any(is_run(n) and n.keywords for n in ast.walk(each))])  # type: ignore[attr-defined]
+
+    calls_path = _calls(path, [site.call])
+    outer = Goal(
+        lambda node: node is site.statement or calls_path(node) or is_run(node) or _applies(node, site), gives_time
+    )
+    if site.function and any(map(gives_time, ast.walk(site.function))):
+        slicer.cut(site.function, Goal(gives_time, gives_time))
+    for function in script.functions_named(path):
+        if function is not site.function:
+            slicer.cut(function, outer)
+    _run_as_main(module)
+    slicer.cut(module, outer)
+    _hook(site)
+
+
+def reach_timer(
+    module: ast.Module, script: Script, site: Site, point: Mapping[str, Scalar]
+) -> tuple[set[str], set[str]]:
+    """Returns the variables that a sweep can replace, and those of them that are constants or loop variables."""
+    slicer, path = Slicer(module), script.callers([site.scope])
+    gives_time = _calls(script.callers([each.scope for each in script.timers]), [each.call for each in script.timers])
+    goal = Goal(_calls(path, [site.call]), gives_time, returns_matter=False, ends_at_goal=True)
+    functions = script.functions_named(path)
+    for function in functions:
+        slicer.cut(function, goal)
+    _run_as_main(module)
+    slicer.cut(module, goal)
+    _hook(site)
+
+    assigned: set[str] = set()
+    constants: set[str] = set()
+    for body in (module.body, *(function.body for function in functions)):
+        for block, node in list(_statements(body)):
+            for name in assigned_names(node):
+                assigned.add(name)
+                constants.update([] if mentions(getattr(node, "value", node)) else [name])
+                if name in point:
+                    block.insert(block.index(node) + 1, override(name, point[name], node))
+            if isinstance(node, ast.For) and isinstance(node.target, ast.Name):
+                constants.add(node.target.id)
+                if node.target.id in point:
+                    override_loop(node, point[node.target.id])
+    return assigned | constants, constants
+
+
+def loop_variables(module: ast.Module) -> set[str]:
+    loops = (each for each in ast.walk(module) if isinstance(each, (ast.For, ast.comprehension)))
+    return {name for loop in loops for name in mentions(loop.target)}
+
+
+def _calls(names: set[str], sites: list[ast.Call]) -> Callable[[ast.AST], bool]:
+    """Tests for one of these calls, or for one that calls a function of these names or hands it to another."""
+
+    def is_named(node: ast.expr) -> bool:
+        if isinstance(node, ast.Attribute):
+            return f".{node.attr}" in names
+        return isinstance(node, (ast.Name, ast.Subscript)) and root_name(node) in names
+
+    def test(node: ast.AST) -> bool:
+        if not isinstance(node, ast.Call):
+            return False
+        return node in sites or any(map(is_named, (node.func, *node.args, *(each.value for each in node.keywords))))
+
+    return test
+
+
+def _applies(node: ast.AST, site: Site) -> bool:
+    """For perf_report(...)(function)."""
+    return isinstance(node, ast.Call) and node.func is site.call
+
+
+def _assigned_from(module: ast.Module, is_source: Callable[[ast.AST], bool]) -> set[str]:
+    assignments = (each for each in ast.walk(module) if isinstance(each, ast.Assign))
+    return {name for each in assignments if any(map(is_source, ast.walk(each.value))) for name in assigned_names(each)}
+
+
+def _statements(block: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
+    for node in block:
+        yield block, node
+        for inner in [] if isinstance(node, DEFINITIONS) else blocks_of(node):
+            yield from _statements(inner)
+
+
+def _run_as_main(module: ast.Module) -> None:
+    for _, node in _statements(module.body):
+        test = node.test if isinstance(node, ast.If) else ast.Pass()
+        for compare in (each for each in ast.walk(test) if isinstance(each, ast.Compare)):
+            sides = [compare.left, *compare.comparators]
+            sides = [placed(ast.Constant("__main__"), s) if getattr(s, "id", None) == "__name__" else s for s in sides]
+            compare.left, *compare.comparators = sides
+
+
+def _hook(site: Site) -> None:
+    """Turns `function(...)` into `hook(function)(...)`."""
+    hook = ast.Call(ast.Name(SITE_HOOK, ast.Load()), [], [])
+    placed(hook, site.call.func).args = [site.call.func]
+    site.call.func = hook
