@@ -80,7 +80,7 @@ def encode(values: Array, name: str, toward_zero: bool = False) -> Array:
     converted = _truncate(values, native) if toward_zero else values.astype(native, copy=False)
     if name != "bf16":
         return converted
-    bits = converted.view(np.uint32)
+    bits: Array = converted.view(np.uint32)
     if not toward_zero:
         bits = bits + (np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1)))
     return np.where(np.isnan(converted), np.uint16(_BFLOAT16_NAN), (bits >> np.uint32(16)).astype(np.uint16))

@@ -14,7 +14,7 @@ from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
 from rooflens.worker.interpreter import libdevice, reductions, rewriting, scalars
-from rooflens.worker.interpreter.errors import BlockConditionError, StaticAssertionError
+from rooflens.worker.interpreter.errors import BlockConditionError, StaticAssertionError, cannot_interpret
 from rooflens.worker.interpreter.values import numbers_of, unwrap
 from rooflens.worker.patches import Patches
 
@@ -87,7 +87,8 @@ class Language:
         if name not in ("value", "type"):
             owner = unwrap(owner)
         found = getattr(owner, name)
-        if isinstance(found, (interpreter.InterpretedFunction, JITFunction)) and getattr(type(owner), name, 0) is found:
+        is_jit = isinstance(found, (interpreter.InterpretedFunction, JITFunction))
+        if is_jit and hasattr(type(owner), name):  # a method, which Python does not bind
             return functools.partial(found, owner)
         return found
 
@@ -150,6 +151,8 @@ def _correct_functions(patches: Patches) -> None:
         "associative_scan": reductions.associative_scan,
         "map_elementwise": reductions.map_elementwise,
     }
+    if not hasattr(interpreter.InterpreterBuilder, "create_dot_scaled"):
+        replacements["dot_scaled"] = _refuse_scaled_dot
     for owner in (tl, tl.core, tl.tensor):
         for name, replacement in replacements.items():
             if name in vars(owner):
@@ -186,6 +189,10 @@ def _index(scalar: Any) -> int:
 def _static_assert(cond: Any, msg: Any = "") -> None:
     if not cond:
         raise StaticAssertionError(unwrap(msg) or "A tl.static_assert failed.")
+
+
+def _refuse_scaled_dot(*_: Any, **__: Any) -> None:
+    raise cannot_interpret("tl.dot_scaled")
 
 
 def _do_nothing(*_: Any, **__: Any) -> None:
