@@ -82,9 +82,10 @@ def test_a_launch_without_a_reference_is_neither_checked_nor_counted(bench):
     )
 
 
-def test_the_interpreters_bfloat16_is_not_held_against_a_kernel(bench):
-    result = bench(ADD.replace("randn(1000)", "randn(1000).bfloat16()"))
-    assert result.status == "ok" and (result.correct or "bfloat16" in result.message)
+def test_a_bfloat16_kernel_gets_a_verdict(bench):
+    text = ADD.replace("randn(1000)", "randn(1000).bfloat16()")
+    assert bench(text).correct
+    assert bench(text.replace("mask=at < n) + tl.load", "mask=at < n) - tl.load")).status == "wrong"
 
 
 def test_an_interpreted_reference_gives_no_speedup(bench):

@@ -240,3 +240,13 @@ def test_a_scaled_dot_keeps_the_range_of_bfloat16():
 
     x, y = torch.full((1024,), 2.0**40).bfloat16(), torch.ones(1024).to(torch.float8_e4m3fn)
     assert (apply(scaled, torch.float32, x, y) == 2.0**46).all()
+
+
+def test_a_scaled_dot_of_float4_with_float8_scales():
+    def scaled(x, y, _):
+        scale = tl.full((32, 4), 1.5, tl.float32).to(tl.float8e4nv)
+        return tl.dot_scaled(x.reshape(32, 32), scale, "e2m1", y.reshape(32, 32), scale, "e2m1").reshape(1024)
+
+    # The pairs are (1, 6) and (-0.5, 2).
+    x, y = (torch.full((1024,), code, dtype=torch.uint8) for code in (0x72, 0x49))
+    assert (apply(scaled, torch.float32, x, y) == 32 * 11.5 * 1.5**2).all()

@@ -140,6 +140,18 @@ def test_a_scan_keeps_the_order_of_its_operands():
     assert got.tolist() == [0, 1, 4, 11, 26, 57, 120, 247]
 
 
+def test_a_reduction_of_a_tuple_is_a_tuple():
+    @jit
+    def add(a, b):
+        return a + b
+
+    assert call(lambda x: x + tl.reduce((x,), 0, add)[0], torch.arange(2)).tolist() == [1, 2]
+
+
+def test_a_histogram_drops_values_outside_its_bins():
+    assert call(lambda x: tl.histogram(x, 4), torch.tensor([-1, 2, 2, 4], dtype=torch.int32)).tolist() == [0, 0, 2, 0]
+
+
 def test_a_module_that_imports_only_names():
     def helper(out):
         store(out + arange(0, 2), 7)

@@ -57,6 +57,7 @@ _FLOAT8 = {
     "fp8e5b16": _Float8(mantissa_bits=2, bias=16, largest=0x7F, nan=_SIGN),
     "fp8e4b15": _Float8(mantissa_bits=3, bias=15, largest=0x7E, nan=0x7F),
 }
+_FLOAT4 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel()
 _NATIVE = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "int1": "bool"}
 
 EMULATED = frozenset({"bf16", *_FLOAT8})
@@ -70,6 +71,19 @@ def decode(data: Array, name: str) -> Array:
         values: Array = _FLOAT8[name].values[data]
         return values
     return data
+
+
+def decode_float4_pairs(data: Array, axis: int) -> Array:
+    """Each byte holds two E2M1 values, which are neighbours along `axis`. The low half comes first."""
+    packed = np.moveaxis(data, axis, -1)
+    codes = np.stack([packed & 0xF, packed >> 4], -1).reshape(*packed.shape[:-1], -1)
+    return np.moveaxis(_FLOAT4[codes], -1, axis)
+
+
+def decode_exponents(data: Array) -> Array:
+    """E8M0, the powers of two that scale a group of values."""
+    codes = data.view(np.uint8).astype(np.int32)
+    return np.where(codes == 0xFF, np.nan, np.ldexp(1.0, codes - 127)).astype(np.float32)
 
 
 def encode(values: Array, name: str, toward_zero: bool = False) -> Array:

@@ -25,7 +25,7 @@ def close(interpreter: Any, patches: Patches, note: Callable[[str], None]) -> No
         return
 
     # These need NumPy and Triton, which the worker must start without.
-    from rooflens.worker.interpreter import language, launching, operations, warmup
+    from rooflens.worker.interpreter import language, launching, memory, operations, warmup
 
     shared_language = language.Language()
     note_nominal_figures = functools.cache(lambda: note(warmup.NOTE))
@@ -42,7 +42,8 @@ def close(interpreter: Any, patches: Patches, note: Callable[[str], None]) -> No
             return warm_up(interpreter.InterpretedFunction(executor.fn), *args, **kwargs)
         return launching.launch(shared_language, executor, args, kwargs)
 
-    operations.correct_builder(patches)
+    operations.correct_arithmetic(patches)
+    memory.correct_accesses(patches)
     patches.replace(interpreter.GridExecutor, "__call__", execute)
     patches.replace(interpreter.InterpretedFunction, "rewrite", lambda kernel: kernel.fn)  # `Language` rewrites it
     patches.replace(interpreter.InterpretedFunction, "warmup", warm_up)

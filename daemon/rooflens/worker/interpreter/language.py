@@ -19,7 +19,6 @@ from rooflens.worker.interpreter.values import numbers_of, unwrap
 from rooflens.worker.patches import Patches
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _SCHEDULING_HINTS = ("gdc_wait", "gdc_launch_dependents")
 
 
@@ -87,10 +86,10 @@ class Language:
         if name not in ("value", "type"):
             owner = unwrap(owner)
         found = getattr(owner, name)
-        is_jit = isinstance(found, (interpreter.InterpretedFunction, JITFunction))
-        if is_jit and hasattr(type(owner), name):  # a method, which Python does not bind
-            return functools.partial(found, owner)
-        return found
+        if not isinstance(found, (interpreter.InterpretedFunction, JITFunction)):
+            return found
+        is_method = getattr(type(owner), name, None) is found
+        return functools.partial(found, owner) if is_method else found
 
     unwrap = staticmethod(unwrap)
     assign = staticmethod(scalars.from_assignment)
@@ -157,6 +156,8 @@ def _correct_functions(patches: Patches) -> None:
         for name, replacement in replacements.items():
             if name in vars(owner):
                 patches.replace(owner, name, replacement)
+    # Older versions do not mark this method as a builtin, so Triton leaves it unpatched.
+    patches.replace(tl.tensor, "abs", tl.abs)
     # Older versions convert the whole array, which newer NumPy refuses.
     patches.replace(tl.tensor, "__index__", _index)
     # Older versions know only some of the types.
@@ -170,11 +171,10 @@ def _correct_constexpr(patches: Patches) -> None:
         result = operation(unwrap(lhs), unwrap(rhs))
         return result if isinstance(result, tl.tensor) else tl.constexpr(result)
 
-    for name in _ARITHMETIC + _COMPARISONS:
+    for name in _ARITHMETIC:
         operation = getattr(operator, f"__{name}__")
         patches.replace(tl.constexpr, f"__{name}__", lambda lhs, rhs, op=operation: apply(op, lhs, rhs))
-        if name in _ARITHMETIC:
-            patches.replace(tl.constexpr, f"__r{name}__", lambda rhs, lhs, op=operation: apply(op, lhs, rhs))
+        patches.replace(tl.constexpr, f"__r{name}__", lambda rhs, lhs, op=operation: apply(op, lhs, rhs))
     # Python insists on a real bool, which a constexpr that holds an int does not return.
     patches.replace(tl.constexpr, "__bool__", lambda constant: bool(constant.value))
     patches.replace(tl.constexpr, "__float__", lambda constant: float(constant.value))

@@ -1,4 +1,4 @@
-"""Corrects the interpreter's builder, which carries out each operation on arrays."""
+"""Corrects the arithmetic of the interpreter's builder, which carries out each operation on arrays."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from triton.runtime import interpreter
 
 from rooflens.worker.interpreter import floats, libdevice
 from rooflens.worker.interpreter.errors import cannot_interpret
+from rooflens.worker.interpreter.floats import Array
 from rooflens.worker.interpreter.values import make_handle, numbers_of
 from rooflens.worker.patches import Patches
 
 _COMPARISONS = frozenset({np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal})
 
 
-def correct_builder(patches: Patches) -> None:
+def correct_arithmetic(patches: Patches) -> None:
     builder = interpreter.InterpreterBuilder
     replacements = {
         "cast_impl": _cast,
         "create_fp_to_fp": _cast,
         "create_dot": _dot,
+        "create_histogram": _histogram,
         "create_clampf": _clamp,
         "create_minnumf": lambda self, lhs, rhs: self.binary_op(lhs, rhs, np.fmin),
         "create_maxnumf": lambda self, lhs, rhs: self.binary_op(lhs, rhs, np.fmax),
@@ -32,6 +34,8 @@ def correct_builder(patches: Patches) -> None:
         "create_inline_asm": _refuse_inline_assembly,
         "__getattr__": _refuse_missing_operation,
     }
+    if hasattr(builder, "create_dot_scaled"):
+        replacements["create_dot_scaled"] = _scaled_dot
     for name, replacement in replacements.items():
         patches.replace(builder, name, replacement)
     for name in floats.EMULATED:
@@ -39,13 +43,8 @@ def correct_builder(patches: Patches) -> None:
 
     patches.around(builder, "binary_op", _binary)
     patches.around(builder, "create_fma", _fma)
-    patches.around(builder, "create_atomic_rmw", _atomic)
     for name in ("unary_op", "create_fabs", "create_erf", "create_rsqrt"):
         patches.around(builder, name, _unary)
-    if hasattr(builder, "create_descriptor_load"):
-        patches.around(builder, "create_descriptor_load", _descriptor_load)
-    if hasattr(interpreter, "_mxfp_value_handle_to_float32"):
-        patches.around(interpreter, "_mxfp_value_handle_to_float32", _scaled_dot_operand)
     patches.around(interpreter, "_get_np_dtype", functools.partial(_storage_type, {}))
 
 
@@ -75,7 +74,7 @@ def _binary(original: Callable[..., Any], builder: Any, lhs: Any, rhs: Any, oper
     if operation in _COMPARISONS:
         # Triton labels the result with its operands' type, to which a later broadcast would convert it.
         return interpreter.TensorHandle(operation(numbers_of(lhs), numbers_of(rhs)), tl.int1)
-    if _is_emulated(lhs):
+    if _is_emulated(lhs) and operation is not np.bitwise_and:  # Triton takes one type's abs by masking its sign
         return make_handle(operation(numbers_of(lhs), numbers_of(rhs)), lhs.dtype)
     return original(builder, lhs, rhs, operation)
 
@@ -99,39 +98,45 @@ def _dot(_builder: Any, a: Any, b: Any, accumulator: Any, *_precision: Any) -> A
     return make_handle(np.matmul(numbers_of(a).astype(wide), numbers_of(b).astype(wide)) + total, accumulator.dtype)
 
 
-def _scaled_dot_operand(original: Callable[..., Any], operand: Any) -> Any:
-    return numbers_of(operand).astype(np.float32) if operand.dtype.is_floating() else original(operand)
-
-
-def _atomic(
-    original: Callable[..., Any], builder: Any, operation: Any, pointers: Any, operand: Any, mask: Any, *order: Any
+def _scaled_dot(
+    _builder: Any,
+    lhs: Any,
+    lhs_scale: Any,
+    _lhs_format: Any,
+    rhs: Any,
+    rhs_scale: Any,
+    _rhs_format: Any,
+    _fast_math: bool,
+    lhs_packed_along_k: bool,
+    rhs_packed_along_k: bool,
+    accumulator: Any,
 ) -> Any:
-    name = operand.dtype.scalar.name
-    if operation.name != "FADD" or name not in ("bf16", "fp16"):
-        return original(builder, operation, pointers, operand, mask, *order)
-    addresses, addends = pointers.data.ravel(), numbers_of(operand).ravel()
-    previous = np.zeros(addresses.shape, operand.data.dtype)
-    pending = np.flatnonzero(np.broadcast_to(mask.data, pointers.data.shape))
-    # Lanes that share an address take turns, and each addition is rounded.
-    while pending.size:
-        first = np.unique(addresses[pending], return_index=True)[1]
-        lanes, pending = pending[first], np.delete(pending, first)
-        active = np.ones(lanes.shape, bool)
-        previous[lanes] = interpreter._interpreter.load(addresses[lanes], active, previous[lanes], previous.dtype)
-        sums = floats.encode(floats.decode(previous[lanes], name) + addends[lanes], name)
-        interpreter._interpreter.store(addresses[lanes], sums, active)
-    return interpreter.TensorHandle(previous.reshape(pointers.data.shape), operand.dtype.scalar)
+    a = _apply_scale(_unpack(lhs, axis=-1 if lhs_packed_along_k else -2), lhs_scale)
+    # The right operand is K by N, but its scales are N by groups of K.
+    b = _apply_scale(_unpack(rhs, axis=-2 if rhs_packed_along_k else -1).swapaxes(-1, -2), rhs_scale)
+    return make_handle(np.matmul(a, b.swapaxes(-1, -2)) + numbers_of(accumulator), accumulator.dtype)
 
 
-def _descriptor_load(
-    original: Callable[..., Any], builder: Any, descriptor: Any, indices: Any, *args: Any, **kwargs: Any
-) -> Any:
-    block = original(builder, descriptor, indices, *args, **kwargs)
-    padding = getattr(descriptor, "padding", None)
-    if _is_emulated(block) and getattr(padding, "name", None) == "PAD_NAN":
-        _, inside = descriptor.materialize_pointers(indices)
-        block.data = np.where(inside.data, block.data, make_handle(np.array([np.nan]), block.dtype).data)
-    return block
+def _unpack(operand: Any, axis: int) -> Array:
+    """Only 4-bit floats arrive as integers."""
+    if operand.dtype.is_int():
+        return floats.decode_float4_pairs(operand.data, axis)
+    return numbers_of(operand).astype(np.float32)
+
+
+def _apply_scale(values: Array, scale: Any) -> Array:
+    if scale is None:
+        return values
+    factors = floats.decode_exponents(scale.data) if scale.dtype.is_int() else numbers_of(scale)
+    scaled: Array = values * np.repeat(factors, values.shape[-1] // factors.shape[-1], axis=-1)
+    return scaled
+
+
+def _histogram(_builder: Any, operand: Any, bins: int, mask: Any = None) -> Any:
+    """Older versions return int64 labelled as int32, so that storing it writes past the output."""
+    values = operand.data if mask is None else operand.data[mask.data]
+    counted = values[(values >= 0) & (values < bins)].astype(np.int64)
+    return make_handle(np.bincount(counted, minlength=bins), tl.int32)
 
 
 def _storage_type(known: dict[str, Any], original: Callable[[Any], Any], dtype: Any) -> Any:

@@ -37,7 +37,7 @@ def reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: 
         arrays = [array.reshape([1] * len(blocks[0].shape)) for array in arrays]
     else:
         arrays = [np.moveaxis(array, 0, axis) for array in arrays]
-    return _as_result(arrays, blocks)
+    return _shaped_like(input, arrays)
 
 
 def associative_scan(input: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any) -> Any:
@@ -55,7 +55,7 @@ def associative_scan(input: Any, axis: Any, combine_fn: Any, reverse: Any = Fals
         for array, update in zip(arrays, combined):
             array[later] = update
         span *= 2
-    return _as_result([np.moveaxis(array[::direction], 0, axis or 0) for array in arrays], blocks)
+    return _shaped_like(input, [np.moveaxis(array[::direction], 0, axis or 0) for array in arrays])
 
 
 def map_elementwise(scalar_fn: Any, *args: Any, pack: Any = 1, **_: Any) -> Any:
@@ -70,9 +70,10 @@ def _as_list(values: Any) -> list[Any]:
     return [values] if isinstance(values, tl.tensor) else list(values)
 
 
-def _as_result(arrays: list[Array], blocks: list[Any]) -> Any:
-    tensors = tuple(make_tensor(array.copy(), block.dtype) for array, block in zip(arrays, blocks))
-    return tensors[0] if len(tensors) == 1 else tensors
+def _shaped_like(operands: Any, arrays: list[Array]) -> Any:
+    """A tensor for a tensor, and a tuple for a tuple."""
+    tensors = tuple(make_tensor(array.copy(), block.dtype) for array, block in zip(arrays, _as_list(operands)))
+    return tensors[0] if isinstance(operands, tl.tensor) else tensors
 
 
 def _axis_first(block: Any, axis: int | None) -> Array:

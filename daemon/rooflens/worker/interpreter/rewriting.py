@@ -7,6 +7,7 @@ no names to its module.
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import types
 from typing import Any
@@ -15,25 +16,11 @@ _LANGUAGE = "_rooflens_language"
 
 
 def rewrite(function: Any, language: object) -> Any:
-    """File name and line numbers stay as they were. A function with no source is returned unchanged."""
+    """File name and line numbers stay as they were."""
     function = inspect.unwrap(function)
-    try:
-        definition = _parse(function)
-    except OSError:
-        return function
+    code = _recompile(function)
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     cells[_LANGUAGE] = types.CellType(language)
-    transformer = _KernelTransformer()
-    definition.body = [transformer.visit(statement) for statement in definition.body]
-    # Under its own name, the definition would shadow a global that the body refers to.
-    definition.name = "_rooflens_kernel"
-    definition.decorator_list = []
-
-    # The enclosing function is never run: it only makes the cells' names free variables.
-    module: Any = ast.parse(f"def enclosing({', '.join(cells)}): pass")
-    module.body[0].body = [definition]
-    compiled = compile(ast.fix_missing_locations(module), function.__code__.co_filename, "exec")
-    code = _nested_code(_nested_code(compiled, "enclosing"), definition.name).replace(co_name=function.__name__)
     closure = tuple(cells[name] for name in code.co_freevars)
     rewritten = types.FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     rewritten.__kwdefaults__ = function.__kwdefaults__
@@ -41,12 +28,32 @@ def rewrite(function: Any, language: object) -> Any:
     return rewritten
 
 
+@functools.cache
+def _recompile(function: Any) -> types.CodeType:
+    """Cached for the life of the process, in which the file may be edited between two checks."""
+    definition = _parse(function)
+    transformer = _KernelTransformer()
+    definition.body = [transformer.visit(statement) for statement in definition.body]
+    # Under its own name, the definition would shadow a global that the body refers to.
+    definition.name = "_rooflens_kernel"
+    definition.decorator_list = []
+
+    # The enclosing function is never run: it only makes its parameters free variables of the kernel.
+    module: Any = ast.parse(f"def enclosing({', '.join([_LANGUAGE, *function.__code__.co_freevars])}): pass")
+    module.body[0].body = [definition]
+    compiled = compile(ast.fix_missing_locations(module), function.__code__.co_filename, "exec")
+    return _nested_code(_nested_code(compiled, "enclosing"), definition.name).replace(co_name=function.__name__)
+
+
 def _parse(function: Any) -> ast.FunctionDef:
     lines, first_line = inspect.getsourcelines(function)
     # An `if` takes indented source as it is. Dedenting fails on a string with a line at the margin.
     opening = "if True:\n" if lines[0][0].isspace() else "\n"
     tree = ast.increment_lineno(ast.parse(opening + "".join(lines)), first_line - 2)
-    return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == function.__code__.co_name:
+            return node
+    raise OSError(f"The source of {function.__name__} is not where it was defined. If its file has changed, reload it.")
 
 
 def _nested_code(code: types.CodeType, name: str) -> types.CodeType:
@@ -116,9 +123,7 @@ class _KernelTransformer(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        operands = [node.left, *node.comparators]
-        if any(isinstance(operator, (ast.Is, ast.IsNot)) for operator in node.ops):
-            operands = [_call("unwrap", operand, operand) for operand in operands]
+        operands = [_call("unwrap", operand, operand) for operand in (node.left, *node.comparators)]
         if len(node.ops) == 1:
             return ast.copy_location(ast.Compare(operands[0], node.ops, operands[1:]), node)
         # a < b < c is (a < b) and (b < c), with b evaluated once.
