@@ -22,6 +22,9 @@ BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 def _corrected():
     with Patches() as patches:
         gaps.close(interpreter, patches, print)
+        # On a busy machine, waking torch's threads takes far longer than these small operations.
+        patches.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
         yield
 
 

@@ -234,7 +234,7 @@ POINTS = torch.tensor(
 def test_libdevice_agrees_with_torch(name):
     inputs = [POINTS] if name in UNARY else [POINTS.repeat(16), POINTS.repeat_interleave(16)]
     expected = {**UNARY, **BINARY}[name](*(x.double() for x in inputs)).float()
-    torch.testing.assert_close(call(getattr(libdevice, name), *inputs), expected, rtol=2e-7, atol=1e-30, equal_nan=True)
+    assert torch.allclose(call(getattr(libdevice, name), *inputs), expected, rtol=2e-7, atol=1e-30, equal_nan=True)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ def test_libdevice_integers(name, inputs, expected):
 @pytest.mark.parametrize("function", [tanh, cuda_libdevice.tanh, hip_libdevice.tanh])
 def test_libdevice_from_any_module(function):
     x = torch.tensor([0.5, -2], dtype=torch.float64)
-    torch.testing.assert_close(call(function, x), x.tanh(), rtol=1e-14, atol=0)
+    assert torch.allclose(call(function, x), x.tanh(), rtol=1e-14, atol=0)
 
 
 def branch_on_a_block(x):
