@@ -162,6 +162,12 @@ def test_a_module_that_imports_only_names():
     assert names.keys() - {"__builtins__"} == {"store", "arange"}
 
 
+def test_a_kernel_with_no_source_is_an_error():
+    exec("def kernel(): pass", names := {})
+    with pytest.raises(OSError, match="Define it in a file"):
+        jit(names["kernel"])[(1,)]()
+
+
 @jit
 def fill(out, value, BLOCK: tl.constexpr):
     tl.store(out + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), value)

@@ -46,7 +46,10 @@ def _recompile(function: Any) -> types.CodeType:
 
 
 def _parse(function: Any) -> ast.FunctionDef:
-    lines, first_line = inspect.getsourcelines(function)
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+    except OSError:
+        raise OSError(f"{function.__name__} has no source, which a GPU needs too. Define it in a file.") from None
     # An `if` takes indented source as it is. Dedenting fails on a string with a line at the margin.
     opening = "if True:\n" if lines[0][0].isspace() else "\n"
     tree = ast.increment_lineno(ast.parse(opening + "".join(lines)), first_line - 2)
