@@ -120,6 +120,11 @@ class Client:
         command = [each for each in commands if each["title"] == "Benchmark this kernel"][nth]
         return self.execute(command["command"], *command["arguments"])
 
+    def press(self, path, title):
+        """Runs the one lens whose title starts so, and returns its answer."""
+        (command,) = [each["command"] for each in self.lenses(path) if each["command"]["title"].startswith(title)]
+        return self.execute(command["command"], *command["arguments"]).result(PATIENCE)
+
     def bench(self, path, nth=0):
         answer = self.click(path, nth).result(PATIENCE)
         assert answer["error"] is None, answer["error"]

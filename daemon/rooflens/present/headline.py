@@ -9,7 +9,7 @@ from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Result
 from rooflens.present import comparison, text
 from rooflens.service.baselines.shared_files import SharedBaseline
-from rooflens.worker.protocol import DeviceInfo
+from rooflens.worker.protocol import RAN_ON_HOST, DeviceInfo
 
 CLEARLY_FASTER = 1.02
 _ALL_SKIPPED = "skipped: too large without a GPU"
@@ -65,8 +65,9 @@ def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = Fa
 
 
 def _place(results: Sequence[Result], device: DeviceInfo | None) -> str:
-    """A verdict on GPU code that was reached without a GPU says so."""
-    if device and device.kind == "cpu" and any(each.median_us is None and each.correct for each in results):
+    """GPU code that ran without a GPU says so."""
+    is_only_checked = any(each.median_us is None and each.correct for each in results)
+    if device and device.kind == "cpu" and (is_only_checked or any(RAN_ON_HOST in each.notes for each in results)):
         return "on the CPU"
     return device.name if device and any(result.median_us for result in results) else ""
 
@@ -114,7 +115,8 @@ def _sweep(every: Sequence[Result]) -> list[str]:
     compared = [result for result in results if result.speedup_vs_ref is not None]
     if compared:
         faster = sum((result.speedup_vs_ref or 0) >= CLEARLY_FASTER for result in compared)
-        parts.append(f"faster than {compared[0].reference} at {faster} of {len(results)} {noun}")
+        to_time = sum(each.median_us is not None or each.status != "ok" for each in results)  # a task's tests are not
+        parts.append(f"faster than {compared[0].reference} at {faster} of {to_time} {noun}")
     else:
         parts.append(f"{len(results)} {noun if len(results) > 1 else noun[:-1]}")
     parts[0] = ", ".join([parts[0], *_faults(results)])

@@ -42,10 +42,6 @@ _ADVICE = [
         "Put the decorator on a Python function that launches this Triton kernel with a grid.",
     ),
     (
-        "not supported in interpreter mode|InterpreterError.*cannot convert None",
-        "With no GPU, Triton runs under its interpreter, which lacks libdevice and inline assembly. Run it on a GPU.",
-    ),
-    (
         "illegal memory access|device-side assert|misaligned address",
         "The GPU reports such faults late, so the cause may be an earlier launch: check masks and strides.",
     ),

@@ -17,6 +17,7 @@ from rooflens.worker.protocol import BenchJob, Case, Emit, Skipped
 OWN_SIZES_SECONDS, ASKED_SIZES_SECONDS = 5.0, 30.0
 USUAL_TIMEOUT_SECONDS = 300.0
 OWN_SIZES_BYTES = 256 << 20
+SUGGESTED_BYTES = 1 << 20  # about a second under the interpreter
 COPIES_WHILE_CHECKING = 16
 TIMED_CALLS = 5  # the fewest that timing takes
 DEADLINE_FACTOR = 6
@@ -92,9 +93,7 @@ class SizeLimit:
         most = min(most, OWN_SIZES_BYTES) if self._has_own_sizes else most
 
         def refuse(total: int) -> BaseException:
-            return TooSlow(
-                f"Its tensors take over {most / 1e6:,.0f} MB, which is too much for the CPU", 4 * total / most
-            )
+            return TooSlow(f"Its tensors take over {most / 1e6:,.0f} MB", total / SUGGESTED_BYTES)
 
         return Allocations(most, refuse, in_all)
 

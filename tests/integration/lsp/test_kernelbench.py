@@ -7,11 +7,6 @@ from rigs.versions import write
 ASKING = {**VSCODE_LIKE, "window": {"showMessage": {"messageActionItem": {}}}}
 
 
-def press(client, path, title):
-    (command,) = [each["command"] for each in client.lenses(path) if each["command"]["title"].startswith(title)]
-    return client.execute(command["command"], *command["arguments"]).result(PATIENCE)
-
-
 def test_the_problem_is_picked_once_and_remembered(connect, cli, home, tmp_path):
     other = PROBLEM.replace("tanh", "sigmoid")
     write(tmp_path, {"my_mlp.py": solution(WRONG), "level1/7_mlp.py": PROBLEM, "level1/1_other.py": other})
@@ -31,7 +26,7 @@ def test_the_problem_is_picked_once_and_remembered(connect, cli, home, tmp_path)
     assert restarted.titles(path)[-1] == "Problem: 7_mlp.py" and restarted.bench(path)["status"] == "wrong"
     assert cli("bench", path, "--json").json["results"][0]["problem"] == str(tmp_path / "level1/7_mlp.py")
 
-    assert press(client, path, "Problem: 7_mlp.py")["results"][0]["correct"] and len(offered) == 2
+    assert client.press(path, "Problem: 7_mlp.py")["results"][0]["correct"] and len(offered) == 2
     assert client.titles(path)[-1] == "Problem: 1_other.py"
     client.open(tmp_path / "level1/1_other.py", PROBLEM)
     assert client.titles(path)[1].startswith("stale") and client.bench(path)["status"] == "wrong"  # the unsaved problem
@@ -50,6 +45,6 @@ def test_a_click_keeps_the_last_sizes_even_through_a_syntax_error(connect, home,
     assert "SyntaxError" in client.bench(path)["message"]
     client.edit(path, text)
     assert [each["params"] for each in client.click(path).result(PATIENCE)["results"]] == [{"rows": 2}, {"rows": 3}]
-    assert press(client, path, "Trace")["inputs"] == ["x: float32[3, 16]"]
-    assert press(client, path, "Run at full size (now rows=2/3)")["results"][0]["inputs"] == ["x: float32[8, 16]"]
+    assert client.press(path, "Trace")["inputs"] == ["x: float32[3, 16]"]
+    assert client.press(path, "Run at full size (now rows=2/3)")["results"][0]["inputs"] == ["x: float32[8, 16]"]
     assert not any("full size" in title for title in client.titles(path))

@@ -37,13 +37,16 @@ class Skipper:
             self._too_large.append((case, skipped))
 
     def reason_to_skip(self, case: Case) -> Skipped | None:
-        """Its message is that of the first, so that the results show as one."""
+        """A reference is skipped with any of its kernels. The message is the first's, so that they show as one."""
         for other, skipped in self._too_large:
             is_larger = other.sizes and all(case.sizes.get(name, 0) >= size for name, size in other.sizes.items())
-            if other.series == case.series and is_larger and not case.is_test:
+            is_alike = other.series == case.series and (
+                other.provider is None or case.provider in (None, other.provider)
+            )
+            if is_alike and is_larger and not case.is_test:
                 return skipped
         if case.series and self._most_seconds and self._seconds[case.series] > self._most_seconds:
             skipped = Skipped(f"The points before it have taken over {self._most_seconds:g} s", case.sizes, 2.0)
-            self._too_large.append((replace(case, sizes=dict.fromkeys(case.sizes, 0)), skipped))
+            self._too_large.append((replace(case, sizes=dict.fromkeys(case.sizes, 0), provider=None), skipped))
             return skipped
         return None

@@ -6,7 +6,7 @@ import ast
 import bisect
 import collections
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,6 +46,7 @@ class Script:
         uses = list(self._uses(text))
         self.reports = [site for site in uses if site.is_report]
         self.timers = [site for site in uses if not site.is_report]
+        self.reports += self._wrapped_reports(text)
 
     def runnable_sites(self) -> list[Site]:
         """Those that running the script would reach. A report's own do_bench calls are part of it."""
@@ -110,8 +111,20 @@ class Script:
                 if first < len(lines) and lines[first] <= (part.end_lineno or 0):
                     yield from self._uses_in(part, node, scope)
 
+    def _wrapped_reports(self, text: str) -> list[Site]:
+        """A project may have its own decorator around perf_report. The function's `run` gives that away."""
+        known = {id(site.function) for site in self.reports}
+        timing = {id(site.scope[-1]): site.scope for site in self.timers if site.scope}
+        return [
+            Site(decorator, node, tuple(scope), True, node, _prefix(scope) + node.name)
+            for *scope, node in timing.values()
+            if isinstance(node, _FUNCTIONS) and id(node) not in known and f"{node.name}.run(" in text
+            for decorator in node.decorator_list[:1]
+            if isinstance(decorator, ast.Call)
+        ]
+
     def _uses_in(self, part: ast.expr, node: ast.stmt, scope: tuple[ast.stmt, ...]) -> Iterator[Site]:
-        prefix = "".join(f"{getattr(owner, 'name', '')}." for owner in scope)
+        prefix = _prefix(scope)
         if isinstance(node, _FUNCTIONS):  # a do_bench here is an autotuner's
             if isinstance(part, ast.Call) and self._meaning(part) == REPORT:
                 yield Site(part, node, scope, True, node, prefix + node.name)
@@ -141,6 +154,10 @@ def _statements(tree: ast.Module) -> Iterator[tuple[ast.stmt, tuple[ast.stmt, ..
         yield node, scope
         inner = (*scope, node) if isinstance(node, (*_FUNCTIONS, ast.ClassDef)) else scope
         pending += [(child, inner) for block in reversed(blocks_of(node)) for child in reversed(block)]
+
+
+def _prefix(scope: Iterable[ast.stmt]) -> str:
+    return "".join(f"{getattr(owner, 'name', '')}." for owner in scope)
 
 
 def _names_of(scope: tuple[ast.stmt, ...]) -> set[str]:

@@ -22,6 +22,7 @@ from rooflens.worker.size_limit import SizeLimit
 from rooflens.worker.tensors import live_tensors, walk
 
 LEAST_SAMPLED_SECONDS = 0.4
+_ACCESSES = {"masked_load": "reads", "masked_store": "writes", "atomic_rmw": "updates", "atomic_cas": "updates"}
 
 
 class OutOfBounds(Exception):
@@ -60,6 +61,7 @@ class Watch:
         self.limit = limit or SizeLimit()
         self._extents: set[tuple[int, int]] = set()
         self._launch_started = self._second_program_started = 0.0
+        self._programs = 0
         self._patches = Patches()
         self._patches.callback(when_imported("triton.runtime.interpreter", self._hook_interpreter))
         self._patches.callback(when_imported("triton.runtime.autotuner", self._hook_autotuner))
@@ -72,10 +74,11 @@ class Watch:
         gaps.close(module, self._patches, self.notes.append)
         self._patches.around(module.GridExecutor, "__call__", self._launch)
         self._patches.before(module.InterpreterBuilder, "set_grid_idx", self._starting_program)
-        for method, verb in (("masked_load", "reads"), ("masked_store", "writes"), ("atomic_rmw", "updates")):
+        for method, verb in _ACCESSES.items():
             name = f"create_{method}"
             parameters = list(inspect.signature(getattr(module.InterpreterBuilder, name)).parameters)
-            positions = parameters.index("ptrs" if "ptrs" in parameters else "ptr"), parameters.index("mask")
+            mask = parameters.index("mask") if "mask" in parameters else None
+            positions = parameters.index("ptrs" if "ptrs" in parameters else "ptr"), mask
             self._patches.before(module.InterpreterBuilder, name, functools.partial(self._check, verb, *positions))
 
     def _hook_autotuner(self, module: Any) -> None:
@@ -86,25 +89,25 @@ class Watch:
         self.launches += 1
         reachable = walk({"args": args, "kwargs": kwargs})
         self._extents = {_extent(value) for _, value in reachable if isinstance(value, torch.Tensor)}
-        self._launch_started = time.perf_counter()
+        self._launch_started, self._programs = time.perf_counter(), 0
         try:
             return original(executor, *args, **kwargs)
         finally:
             self.limit.add_interpreted(time.perf_counter() - self._launch_started)
 
-    def _starting_program(self, builder: Any, x: int, y: int, z: int) -> None:
+    def _starting_program(self, builder: Any, *_position: int) -> None:
         """Projects the launch's time. The first program is left out of the rate, since it imports and parses."""
-        now, grid = time.perf_counter(), [int(length) for length in builder.grid_dim]
-        done = (x * grid[1] + y) * grid[2] + z
+        now, grid, done = time.perf_counter(), builder.grid_dim, self._programs
+        self._programs += 1
         if done == 1:
             self._second_program_started = now
         elif done > 1 and (sampled := now - self._second_program_started) > LEAST_SAMPLED_SECONDS:
             self.limit.check_launch(now - self._launch_started + sampled / (done - 1) * (math.prod(grid) - done))
 
-    def _check(self, verb: str, pointers: int, mask: int, *args: Any, **_: Any) -> None:
+    def _check(self, verb: str, pointers: int, mask: int | None, *args: Any, **_: Any) -> None:
         if not self.checks_bounds:
             return
-        addresses, active = args[pointers].data, args[mask].data.astype(bool)
+        addresses, active = args[pointers].data, True if mask is None else args[mask].data.astype(bool)
         addresses = addresses[sys.modules["numpy"].broadcast_to(active, addresses.shape)]
         if not addresses.size:
             return

@@ -25,7 +25,7 @@ INPUT_SETS = 3
 SECONDS_FOR_MORE_THAN_TWO_SETS = 2.0
 _CALL_SEED = 7919
 
-STALE = "The kernel returned its previous output for new values at the same addresses: stale output."
+_STALE = "The kernel returned its previous output for new values at the same addresses: stale output."
 _FIRST_CALL = (
     "Only the first call was wrong. Autotuning runs a kernel many times over the same buffers: "
     "name them in reset_to_zero or restore_value."
@@ -83,10 +83,10 @@ class Judge:
             sets += not repeated
             latest = self._compare(inputs, got, expected)
             if latest.correct is False:
-                cause = STALE if _identical(got, previous) else "Its first call was right."
+                cause = _STALE if _identical(got, previous) else "Its first call was right."
                 return replace(latest, message=f"{latest.message} {cause}", input_sets=sets)
             if seed == 1 and repeated and self._ignores_new_values(inputs, got):
-                return Verdict(False, STALE, input_sets=sets)
+                return Verdict(False, _STALE, input_sets=sets)
             if latest.correct is None:
                 verdict = latest
         return replace(verdict, input_sets=sets)
@@ -118,6 +118,11 @@ class Judge:
             for region, saved in zip(inputs.regions, originals):
                 region.saved = saved
             inputs.restore()
+
+
+def differs_in_form(verdict: Verdict) -> bool:
+    """Whether a verdict of "wrong" is about structure, shape or dtype, and not about values."""
+    return verdict.mismatch is None and _STALE not in (verdict.message or "")
 
 
 def _identical(left: Outcome, right: Outcome) -> bool:

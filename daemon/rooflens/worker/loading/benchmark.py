@@ -39,12 +39,12 @@ class Benchmark:
     task_check: Callable[[], TaskCheck] | None = None
     not_timed: str | None = None  # why not
 
-    # The rest are for closures that were taken from a script.
+    # The rest are mostly for closures that were taken from a script.
     is_reference: bool = False
     owns_inputs: bool = False  # the function uses the tensors that `args` made, whatever it is passed
     ref_name: str | None = None  # with this, a reference that raises leaves the kernel unchecked
     times_ref: bool = True
-    # In place of `function` and `ref` for the judge: they also return the forward pass that a closure's set-up ran.
+    # In place of `function` and `ref` for the judge. They may return more, or convert it, since they are not timed.
     judged_function: Callable[..., Any] | None = None
     judged_ref: Callable[..., Any] | None = None
     own_counts: Callable[[], dict[str, int]] | None = None  # "flops" or "bytes" by the script's own formula

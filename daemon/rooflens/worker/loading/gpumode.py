@@ -6,7 +6,7 @@ import importlib
 import json
 import sys
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map
 
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError, printable, summarize
+from rooflens.worker.judge.trials import differs_in_form
 from rooflens.worker.loading import on_host, sweeps
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.workspace import Workspace
@@ -105,11 +106,30 @@ def _build(kernel: Any, reference: types.ModuleType, point: _Point, device: Devi
         return (reference.generate_input(**{**keywords, **seed}),)
 
     benchmark = Benchmark(kernel, make_arguments, getattr(reference, "ref_kernel", None), no_reference=_NO_REFERENCE)
+    if benchmark.ref:
+        benchmark.judged_function, benchmark.judged_ref = _in_the_kernels_precision(kernel, benchmark.ref)
     benchmark.not_timed = _NOT_TIMED if point[SUITE] == TESTS else None
     if hasattr(reference, "check_implementation"):
         check = _OwnCheck(kernel, reference, keywords, device)
         benchmark.task_check, benchmark.doubt = check.run, check.doubt
     return benchmark
+
+
+def _in_the_kernels_precision(kernel: Any, ref: Any) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """Some references answer in float64 to be exact, and their tasks do not ask that of a submission."""
+    dtype = torch.float64
+
+    def call_kernel(data: Any) -> Any:
+        nonlocal dtype
+        result = kernel(data)
+        dtype = result.dtype if isinstance(result, torch.Tensor) and result.is_floating_point() else torch.float64
+        return result
+
+    def call_reference(data: Any) -> Any:
+        result = ref(data)
+        return result.to(dtype) if isinstance(result, torch.Tensor) and result.dtype == torch.float64 else result
+
+    return call_kernel, call_reference
 
 
 class _OwnCheck:
@@ -140,7 +160,13 @@ class _OwnCheck:
         return TaskCheck(self._passed, printable(said[:LONGEST_MESSAGE]) or None)
 
     def doubt(self, verdict: Verdict, _written: Collection[str]) -> str | None:
-        return _OTHER_ANSWERS if self._passed and not self._used_reference else None
+        if self._passed and not self._used_reference:
+            return _OTHER_ANSWERS
+        return (
+            f"the task's own check accepts that. {verdict.message}"
+            if self._passed and differs_in_form(verdict)
+            else None
+        )
 
     def _watched(self, data: Any, output: Any) -> Any:
         def on_event(frame: types.FrameType, _event: str, _argument: Any) -> None:

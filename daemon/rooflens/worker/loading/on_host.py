@@ -15,11 +15,8 @@ from rooflens.worker.devices.fake_cuda import FakeCuda
 from rooflens.worker.failures import UsageError, summarize
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.imports import when_imported
+from rooflens.worker.protocol import RAN_ON_HOST
 
-NOTE = (
-    'It ran on the CPU: there is no GPU here, so "cuda" tensors lived in host memory. '
-    "Any time is the CPU's, and may include a few µs for each torch call that had to be watched."
-)
 _GPU_ONLY = re.compile(
     r"from the 'CPU' backend|ATen_cuda|not implemented for '|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs"
     r"|CUDA_HOME|libcu\w*\.so|libnv\w*\.so|cudaError|CUDA_ERROR|No viable backend|No available kernel"
@@ -47,7 +44,7 @@ def load(load_cases: Callable[[], list[LoadedCase]]) -> list[LoadedCase]:
 
 
 def notes() -> list[str]:
-    return [NOTE] if is_active() and fake_cuda().was_used else []
+    return [RAN_ON_HOST] if is_active() and fake_cuda().was_used else []
 
 
 def uncompiled_calls() -> int:

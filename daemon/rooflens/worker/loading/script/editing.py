@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+import collections
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 
 from rooflens.worker.common.script_sites import Script, Site, mentions
-from rooflens.worker.common.syntax import blocks_of
+from rooflens.worker.common.syntax import Function, blocks_of
 from rooflens.worker.loading.overrides import assigned_names, override, override_loop, placed
 from rooflens.worker.loading.script.slicing import Goal, Slicer
-from rooflens.worker.loading.script.variables import DEFINITIONS, root_name
+from rooflens.worker.loading.script.variables import DEFINITIONS, declared_outside, root_name
 from rooflens.worker.protocol import Scalar
 
 SITE_HOOK = "__rooflens_site__"  # the built-in through which the site's call goes
@@ -41,6 +43,8 @@ def reach_report(module: ast.Module, script: Script, site: Site) -> None:
     )
     if site.function and any(map(gives_time, ast.walk(site.function))):
         slicer.cut(site.function, Goal(gives_time, gives_time))
+    if site.function:
+        _make_sizes_keywords(site.function, module)
     for function in script.functions_named(path):
         if function is not site.function:
             slicer.cut(function, outer)
@@ -56,9 +60,10 @@ def reach_timer(
     slicer, path = Slicer(module), script.callers([site.scope])
     gives_time = _calls(script.callers([each.scope for each in script.timers]), [each.call for each in script.timers])
     goal = Goal(_calls(path, [site.call]), gives_time, returns_matter=False, ends_at_goal=True)
-    functions = script.functions_named(path)
+    functions, handed_on = script.functions_named(path), _arguments(module)
     for function in functions:
-        slicer.cut(function, goal)
+        # A harness in another file needs what the function really returns.
+        slicer.cut(function, Goal(goal.is_wanted, gives_time) if function.name in handed_on else goal)
     _run_as_main(module)
     slicer.cut(module, goal)
     _hook(site)
@@ -82,6 +87,54 @@ def reach_timer(
 def loop_variables(module: ast.Module) -> set[str]:
     loops = (each for each in ast.walk(module) if isinstance(each, (ast.For, ast.comprehension)))
     return {name for loop in loops for name in mentions(loop.target)}
+
+
+def _make_sizes_keywords(function: Function, module: ast.Module) -> None:
+    """Lets a sweep set a size that is written into the function, or into a global that only it reads."""
+    inside = list(ast.walk(function))
+    stores = collections.Counter(
+        each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
+    )
+    taken = {each.arg for each in inside if isinstance(each, ast.arg)} | declared_outside(function)
+    sizes: dict[str, ast.expr] = {}
+    for node in list(function.body):
+        own = _integers_assigned(node)
+        if own and all(stores[name] == 1 and name not in taken for name in own):
+            sizes.update(own)
+            function.body.remove(node)
+    in_body = collections.Counter(n.id for node in function.body for n in ast.walk(node) if isinstance(n, ast.Name))
+    in_file = collections.Counter(each.id for each in ast.walk(module) if isinstance(each, ast.Name))
+    for name, value in (pair for node in module.body for pair in _integers_assigned(node).items()):
+        if in_body[name] and in_file[name] == in_body[name] + 1 and name not in taken | stores.keys():
+            sizes[name] = value
+    function.args.kwonlyargs += [placed(ast.arg(name), function) for name in sizes]
+    function.args.kw_defaults += sizes.values()
+
+
+def _integers_assigned(node: ast.stmt) -> dict[str, ast.expr]:
+    """Empty unless the statement does nothing else."""
+    if not isinstance(node, ast.Assign):
+        return {}
+    pairs = [
+        pair
+        for target in node.targets
+        for pair in itertools.zip_longest(getattr(target, "elts", [target]), getattr(node.value, "elts", [node.value]))
+    ]
+
+    def is_integer(value: ast.AST | None) -> bool:
+        if isinstance(value, ast.BinOp):
+            return is_integer(value.left) and is_integer(value.right)
+        return isinstance(value, ast.Constant) and type(value.value) is int
+
+    is_unpacked = all(hasattr(target, "elts") == hasattr(node.value, "elts") for target in node.targets)
+    is_plain = is_unpacked and all(isinstance(name, ast.Name) and is_integer(value) for name, value in pairs)
+    return {name.id: value for name, value in pairs} if is_plain else {}
+
+
+def _arguments(module: ast.Module) -> set[str]:
+    calls = (each for each in ast.walk(module) if isinstance(each, ast.Call))
+    given = (each for call in calls for each in (*call.args, *(keyword.value for keyword in call.keywords)))
+    return {each.id for each in given if isinstance(each, ast.Name)}
 
 
 def _calls(names: set[str], sites: list[ast.Call]) -> Callable[[ast.AST], bool]:

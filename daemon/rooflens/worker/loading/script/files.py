@@ -15,7 +15,7 @@ from rooflens.worker.inputs import PoisonEmpty, seed_everything
 from rooflens.worker.loading.benchmark import LoadedCase
 from rooflens.worker.loading.script import editing
 from rooflens.worker.loading.script.reports import Reports
-from rooflens.worker.loading.script.testing import testing
+from rooflens.worker.loading.script.testing import NOMINAL_MS, testing
 from rooflens.worker.loading.script.timers import TimerCalls
 from rooflens.worker.loading.workspace import Workspace
 from rooflens.worker.protocol import Case, CaseSelector
@@ -48,7 +48,8 @@ def load(selector: CaseSelector, workspace: Workspace) -> list[LoadedCase]:
     workspace.rewrite = rewrite
     seed_everything(0)
     try:
-        with testing().running_script(), PoisonEmpty():
+        # The script's other do_bench calls are answered, and their closures do not run.
+        with testing().running_script(lambda *_: NOMINAL_MS), PoisonEmpty():
             workspace.import_file(selector.path)
     except SystemExit as exit:
         raise UsageError(_EXITED.format(exit.code)) from None

@@ -14,6 +14,7 @@ _REFERENCE_WORDS = (
     {"ref", "reference", "baseline", "naive", "hf", "huggingface"},
 )
 _GENERATED = {"compile", "compiled", "inductor", "jit", "script", "triton"}
+_NEUTRAL = {"impl", "op", "ops", "builtin", "functional", "nn", "plain", "default", "unfused", "standard", "cuda"}
 _OPS = {"copy", "clone", "memcpy", "add", "sub", "mul", "div", "sum", "mean", "max", "min", "exp", "log", "matmul"}
 _PASSES = {"fwd", "bwd", "forward", "backward"}
 
@@ -27,21 +28,33 @@ def is_named_as_reference(name: str) -> bool:
 
 
 def reference_for(kernel: str, providers: Sequence[str]) -> str | None:
-    """Among several, the one that has least in its name which the kernel's lacks. It may be the kernel itself."""
-    named = [(trust, name) for name in providers if (trust := _trust(name)) is not None]
+    """The one whose name is most like the kernel's. It may be the kernel itself."""
+    named = [name for name in providers if is_named_as_reference(name)]
+    best = _nearest(kernel, named)
+    if best == kernel and all(_nearest(name, named) != kernel for name in providers if name not in named):
+        # Nothing is checked against it, so it is a variant, as "torch_fused" is beside "torch".
+        plainer = [name for name in named if words_of(name) < words_of(kernel)]
+        return _nearest(kernel, plainer) or best
+    return best
 
-    def distance(candidate: tuple[int, str]) -> tuple[int, int, int]:
-        trust, name = candidate
-        return trust, len(words_of(name) - words_of(kernel) - set().union(*_REFERENCE_WORDS)), len(words_of(name))
 
-    return min(named, key=distance)[1] if named else None
-
-
-def other_operation(kernel: str, reference: str, context: Iterable[str]) -> str | None:
-    """An op that one name has and the other lacks, as in "copy" beside "torch". `context` names what is benchmarked."""
+def may_differ(kernel: str, reference: str, context: Iterable[str]) -> bool:
+    """Whether their names suggest two computations, as "copy" and "torch" do. `context` names what is benchmarked."""
     expected = {word for name in context for word in words_of(name)}
-    unshared = sorted((words_of(kernel) ^ words_of(reference)) - expected)
-    return next((word for word in unshared if _is_operation(word)), None)
+    own = words_of(kernel) - words_of(reference) - expected
+    return bool(_foreign_words(kernel, reference) - expected) or any(map(_is_operation, own))
+
+
+def _nearest(kernel: str, named: Sequence[str]) -> str | None:
+    def distance(name: str) -> tuple[int, int | None, int, int]:
+        words = words_of(name)
+        return len(_foreign_words(kernel, name)), _trust(name), -len(words & words_of(kernel)), len(words)
+
+    return min(named, key=distance, default=None)
+
+
+def _foreign_words(kernel: str, reference: str) -> set[str]:
+    return words_of(reference) - words_of(kernel) - _NEUTRAL.union(*_REFERENCE_WORDS)
 
 
 def _trust(name: str) -> int | None:

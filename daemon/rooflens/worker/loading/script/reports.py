@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import os
 import re
@@ -12,13 +13,14 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from rooflens.worker.counting.work import try_count
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import Unchecked, UsageError
 from rooflens.worker.inputs import Inputs, Keywords, seed_everything
 from rooflens.worker.judge.diagnosis import TF32_SIZED
-from rooflens.worker.judge.trials import STALE
+from rooflens.worker.judge.trials import differs_in_form
 from rooflens.worker.loading import sweeps
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.script import providers, settings
@@ -69,11 +71,12 @@ class Reports:
         testing().on_run = self._on_run
 
     def hook(self, perf_report: Callable[..., Any]) -> Callable[..., Any]:
-        def decorate(benchmarks: Any, function: Any) -> Any:
-            self._marks.append(perf_report(benchmarks)(function))
-            return self._marks[-1]
+        def decorate(decorator: Callable[[Any], Any], function: Any) -> Any:
+            mark = decorator(function)
+            self._marks += [mark] if hasattr(mark, "benchmarks") else []
+            return mark
 
-        return lambda benchmarks: partial(decorate, benchmarks)
+        return lambda *args, **kwargs: partial(decorate, perf_report(*args, **kwargs))
 
     def cases(self, case: Case, selector: CaseSelector) -> list[LoadedCase]:
         never_run = [mark for mark in self._marks if not any(mark is run[0] for run in self._runs)]
@@ -102,7 +105,9 @@ def _case(site: Case, point: ReportPoint) -> Case:
     reference = providers.reference_for(point.provider, list(point.configuration.providers))
     case.has_reference = reference not in (None, point.provider)
     shared = {key: value for key, value in point.params.items() if key != point.configuration.source.line_arg}
-    case.sizes, case.series = sweeps.sizes_of(point.keywords), sweeps.series_of(shared)
+    defaults = {name: each.default for name, each in inspect.signature(point.configuration.function).parameters.items()}
+    case.sizes, case.series = sweeps.sizes_of({**defaults, **point.keywords}), sweeps.series_of(shared)
+    case.provider = None if reference == point.provider else point.provider
     return case
 
 
@@ -218,11 +223,10 @@ class _Pairs:
             return None
         if certainty == "guessed":
             return f"{theirs} is only a guess at the reference. {_INSIST} {theirs}. {found}"
-        has_other_form = verdict.mismatch is None and STALE not in found
         is_tf32 = device.asynchronous and TF32_SIZED in found  # tl.dot's default, and a script has no rtol to set
         # The ops in the reference's code say what it computes, unless that code is every provider's.
         words = self._reference_words if self._has_own_code else ()
-        if has_other_form or is_tf32 or providers.other_operation(ours, theirs, [*context, *words]):
+        if differs_in_form(verdict) or is_tf32 or providers.may_differ(ours, theirs, [*context, *words]):
             return f"{theirs} may compute something else than {ours}. {_INSIST} {theirs}. {found}"
         return None
 
@@ -247,4 +251,17 @@ def _is_plain_torch(provider: _Provider, device: Device) -> bool:
     except Exception:  # its own point reports this
         return False
     call = settings.under(closure.settings, closure.function)
-    return try_count(lambda **_: call(), Inputs(Keywords(closure.tensors)), device).bytes is not None
+    return try_count(lambda **_: _NoLaunches().run(call), Inputs(Keywords(closure.tensors)), device).bytes is not None
+
+
+class _NoLaunches(TorchFunctionMode):
+    """Stops a call as it hands a tensor's memory to code outside torch."""
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        with self:
+            return call()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", None) in ("data_ptr", "untyped_storage"):
+            raise RuntimeError("It is not plain torch.")
+        return func(*args, **(kwargs or {}))

@@ -35,7 +35,7 @@ class Testing:
         when_imported("triton.testing", self._take_over)
 
     @contextlib.contextmanager
-    def running_script(self, on_closure: OnClosure | None = None) -> Iterator[None]:
+    def running_script(self, on_closure: OnClosure) -> Iterator[None]:
         """Inside, result files are not written, and nothing is printed once a nominal time has been given out."""
         with Patches() as patches:
             for owner in (builtins, io):

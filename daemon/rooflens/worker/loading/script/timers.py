@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -98,6 +99,9 @@ class TimerCalls:
     def _variables(self, frame: types.FrameType) -> Iterator[tuple[str, Scalar]]:
         code, values = frame.f_code, frame.f_locals
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        records = [values[name] for name in parameters if dataclasses.is_dataclass(values.get(name))]
+        fields = ((key, value) for record in records for key, value in getattr(record, "__dict__", {}).items())
+        yield from ((key, sweeps.to_scalar(value)) for key, value in fields if _is_plain(value))
         for name, value in list(values.items()):
             if (name in parameters or name in self.loop_variables) and not name.startswith("_") and _is_plain(value):
                 yield name, sweeps.to_scalar(value)
