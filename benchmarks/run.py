@@ -1,7 +1,7 @@
 """Rooflens against its peers, in one run on a quiet machine. Exits with 1 if a target is missed.
 
-Name sections to run only those: click, paired_click, roofs, cached_trace, agreement, same_memory, editing, history,
-footprint.
+Name sections to run only those: click, paired_click, roofs, cached_trace, agreement, same_memory, editing,
+editing_script, history, footprint.
 """
 
 import ast
@@ -199,23 +199,32 @@ def editing(client, folder):
     text, path = "import rooflens, torch\n" + "".join(blocks), folder / "large.py"
     client.open(path, text)
     client.execute("rooflens.bench", {"uri": path.as_uri()}).result()  # so that staleness is part of the cost
+    yield from edits_to_lenses(client, path, text, "", lenses=200)
+
+
+def editing_script(client, folder):
+    helper = "def helper_{n}(x):\n    z = torch.relu(x @ x.T) * {n}\n    return z - z.mean(0)\n"
+    timed = "def time_{n}(x):\n    return do_bench(lambda: helper_{m}(x))\nprint(time_{n}(torch.ones(8, 8)))\n"
+    blocks = [(timed if n % 20 == 19 else helper).format(n=n, m=n - 1) for n in range(1000)]
+    text, path = "import torch\nfrom triton.testing import do_bench\n" + "".join(blocks), folder / "script.py"
+    client.open(path, text)
+    yield from edits_to_lenses(client, path, text, "script: ", lenses=150)
+
+
+def edits_to_lenses(client, path, text, label, lenses):
     for name, edit in (("edit", "SCALE = {}\n"), ("half-typed edit", "SCALE = ({},\n")):
 
         def to_lenses(n, edit=edit):
             client.edit(path, text + edit.format(n))
-            assert len(client.lenses(path)) == 200
+            assert len(client.lenses(path)) == lenses
 
         pairs = []
         for n in range(31):
             pairs.append((seconds(lambda n=n: to_lenses(n)), seconds(lambda: ast.parse(text))))
             time.sleep(0.15)
         ours, parse = map(median, zip(*pairs))
-        yield (
-            f"{name} to lenses / ast.parse",
-            ours / parse,
-            (0, 3),
-            f"{ours * 1e3:.0f} against {parse * 1e3:.0f} ms",
-        )
+        detail = f"{ours * 1e3:.0f} against {parse * 1e3:.0f} ms"
+        yield f"{label}{name} to lenses / ast.parse", ours / parse, (0, 3), detail
 
 
 def history(_, folder):
@@ -278,11 +287,9 @@ def report(figures):
 
 
 def main():
-    sections = [
-        s
-        for s in (click, paired_click, roofs, cached_trace, agreement, same_memory, editing, history, footprint)
-        if s.__name__ in sys.argv[1:] or not sys.argv[1:]
-    ]
+    every = [click, paired_click, roofs, cached_trace, agreement, same_memory]
+    every += [editing, editing_script, history, footprint]
+    sections = [each for each in every if each.__name__ in sys.argv[1:] or not sys.argv[1:]]
     # Not imported here: its objects would slow this process's collector, and so flatter us against ast.parse.
     print(
         python("import torch; print(f'torch {torch.__version__}, {torch.get_num_threads()} CPU threads, warm cache')")

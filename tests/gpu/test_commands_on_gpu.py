@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
+from rigs import gpumode, scripts
 from rigs.gpu_kernels import STRIDED_COPY
 from rigs.kernelbench import PROBLEM, WRONG, solution
+from rigs.manual import VERDICTS, manual_files
 from rigs.versions import write
 
 pytestmark = pytest.mark.gpu
@@ -16,7 +18,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture
 def rooflens(tmp_path):
-    for library in ("pydantic", "platformdirs", "typer"):
+    for library in ("pydantic", "platformdirs", "typer", "yaml"):
         pytest.importorskip(library)
     (tmp_path / "k.py").write_text(STRIDED_COPY)
     (tmp_path / "targets.toml").write_text(
@@ -56,6 +58,35 @@ def test_a_kernelbench_solution_is_moved_to_the_gpu(rooflens, tmp_path):
     assert (right["correct"], right["conditions"]["clock"], wrong["status"]) == (True, "events", "wrong")
     (huge,) = rooflens("bench", "problem.py", "--sweep", "rows=64G", "--json")["results"]
     assert "too large for cuda:0" in huge["message"] and "--sweep" in huge["message"]
+
+
+@pytest.mark.parametrize("name", VERDICTS)
+def test_each_form_in_the_manual(rooflens, tmp_path, name):
+    write(tmp_path, manual_files())
+    results = rooflens("bench", name, "--json")["results"]
+    assert [(each["status"], each["correct"]) for each in results] == [("ok", each) for each in VERDICTS[name]]
+    assert results[-1]["conditions"]["clock"] == "events" and 0 < results[-1]["pct_roofline"] < 100
+
+
+def test_triton_in_a_report_and_a_submission(rooflens, tmp_path):
+    right = scripts.report(sizes=(1 << 24,))
+    wrong = right.replace(") + tl.load(y", ") - tl.load(y")
+    write(tmp_path, {"right.py": right, "wrong.py": wrong, "backward.py": scripts.backward_report()})
+    write(tmp_path, gpumode.files(gpumode.TRITON))
+    flags = ("--sweep", "provider=triton", "--json")
+    results = rooflens("bench", "right.py", "backward.py", "wrong.py", *flags)["results"]
+    assert [each["correct"] for each in results] == [True, True, False]
+    assert results[0]["speedup_vs_ref"] and results[0]["resources"][0]["name"] == "blend_kernel"
+    assert rooflens("bench", "magnitude/submission.py", "--json")["geometric_means"][0]["benchmarks"] == 2
+
+
+def test_the_interpreter_is_used_only_when_asked_for(rooflens, tmp_path, monkeypatch):
+    write(tmp_path, {"k.py": scripts.report()})
+    flags = ("--sweep", "provider=triton", "--json")
+    (on_cpu,) = rooflens("bench", "k.py", "--device", "cpu", *flags)["results"]
+    assert (on_cpu["correct"], on_cpu["median_us"], on_cpu["device"]["kind"]) == (True, None, "cpu")
+    monkeypatch.setenv("TRITON_INTERPRET", "false")
+    assert rooflens("bench", "k.py", *flags)["results"][0]["conditions"]["clock"] == "events"
 
 
 def test_measure_and_check_leave_the_gpus_random_state_alone(rooflens):

@@ -25,9 +25,16 @@ def test_the_worker_needs_only_python_3_9_and_torch():
             for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
                 own = module == "rooflens" or module.startswith("rooflens.worker")
                 own |= (name, module) == ("rooflens/__init__.py", "rooflens.api")  # for its type annotations
+                own |= "/interpreter/" in name and module.split(".")[0] in ("numpy", "triton")  # see the next test
                 assert own or module.split(".")[0] in {*sys.stdlib_module_names, "_typeshed", "torch"}, (
                     f"{name}: {module}"
                 )
+
+
+def test_a_job_starts_without_numpy_and_triton():
+    hidden = "import sys; sys.modules.update(numpy=None, triton=None)"
+    program = f"{hidden}; from rooflens.worker.jobs import bench, trace; print(bench.watch.Watch().launches)"
+    assert run(sys.executable, "-c", program) == "0\n"
 
 
 def test_only_the_device_layer_names_a_gpu_api():

@@ -46,7 +46,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     const key = `sizes ${vscode.window.activeTextEditor?.document.uri.toString()}`;
     const sizes = await vscode.window.showInputBox({
       title: "Benchmark the kernel at the cursor with other sizes",
-      prompt: "A KernelBench problem's globals, or a sweep's keys. Commas give several values.",
+      prompt: "A sweep's keys, or the sizes of a script, a task or a KernelBench problem. Commas give several values.",
       placeHolder: "batch_size=16 dim=1K,4K",
       value: context.workspaceState.get(key, ""),
     });

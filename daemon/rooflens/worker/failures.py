@@ -79,6 +79,8 @@ def describe_failure(error: BaseException, scratch: str, root: str) -> Failed:
             f"The code called sys.exit({error.code!r}). If that is a script's own work, "
             'move it under `if __name__ == "__main__":`.'
         )
+    elif isinstance(error, Unchecked):
+        message = printable(str(error))
     else:
         message = summarize(error)
         for pattern, advice in _ADVICE:

@@ -189,7 +189,13 @@ def test_a_cuda_librarys_registers_are_a_cause_too(bench, tmp_path):
         ("k.py", cases.NORM, ["--arch", "90", "--block", 64], 2, "for CUDA files"),
         ("k.txt", "", ["--arch", "90"], 2, "neither Python nor CUDA"),
         ("k.py", cases.SCALE, ["--arch", "90"], 2, "No Triton kernel was launched"),
-        ("k.py", cases.NORM + "torch.cuda.get_device_properties(0).L2_cache_size", ["--arch", "90"], 1, "asks about"),
+        (
+            "k.py",
+            cases.NORM + "torch.cuda.get_device_properties(0).L2_cache_size",
+            ["--arch", "90"],
+            1,
+            ": This asks the card itself for L2_cache_size",
+        ),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else None,
 )

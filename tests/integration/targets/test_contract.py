@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from rigs import gpumode
 from rigs.kernelbench import PROBLEM, RIGHT, solution
 from rigs.kernels import HEADER_LINES, kernel
 from rigs.lsp import PATIENCE, Client, wait_for
@@ -176,3 +177,12 @@ def test_a_kernelbench_solution_with_its_problem_outside_the_project(client, pro
     assert (result["correct"], result["inputs"], result["problem"]) == (True, ["x: float32[3, 16]"], fields["problem"])
     client.edit(path, solution("x = x + 0\n" + RIGHT))
     assert client.answer("bench", **fields)["results"][0]["comparison"]["method"] == "paired"
+
+
+def test_a_submission_with_a_file_of_its_task_outside_the_project(client, project):
+    write(project, gpumode.files(task=gpumode.TASK.replace("../closeness.py", "../../closeness.py")))
+    (project / "closeness.py").rename(project.parent / "closeness.py")
+    path = opened(client, project / "magnitude/submission.py", gpumode.submission())
+    (result,) = client.answer("bench", uri=path.as_uri(), sweep={"suite": "tests"})["results"]
+    assert (result["correct"], result["task_check"]["passed"]) == (True, True)
+    assert result["problem"] == str(project / "magnitude/task.yml")

@@ -8,11 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import torch
-
 import rooflens
 from rooflens.worker import environment
-from rooflens.worker.devices import Device
+from rooflens.worker.devices import Device, choose
 from rooflens.worker.failures import SetupError
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.interpreter import watch as interpreter
@@ -40,7 +38,7 @@ class SingleCase(NamedTuple):
 def wanted_device(name: str | None, selector: CaseSelector | None) -> str | None:
     """Code that was written for CUDA runs on the CPU where the best device is another kind of GPU."""
     is_for_cuda = selector is not None and selector.fake_cuda == "always"
-    return "cpu" if is_for_cuda and name in (None, "auto") and not torch.cuda.is_available() else name
+    return "cpu" if is_for_cuda and name in (None, "auto") and choose(name).type != "cuda" else name
 
 
 def offer_device(device: Device, selector: CaseSelector | None) -> None:
@@ -49,7 +47,7 @@ def offer_device(device: Device, selector: CaseSelector | None) -> None:
     if not device.asynchronous:
         interpreter.enable()
         if selector and selector.fake_cuda != "never":
-            on_host.fake_cuda()
+            rooflens._job_device = on_host.fake_cuda().card.device
 
 
 def load(selector: CaseSelector, workspace: Workspace) -> list[LoadedCase]:

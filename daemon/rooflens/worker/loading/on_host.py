@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
-import rooflens
 from rooflens.worker.devices import Device
 from rooflens.worker.devices.fake_card import FakeCard
 from rooflens.worker.devices.fake_cuda import FakeCuda
@@ -30,7 +29,6 @@ def fake_cuda() -> FakeCuda:
     gpu = FakeCuda(FakeCard.h100())
     gpu.skip_compilation()
     when_imported("triton", lambda triton: triton.runtime.driver.set_active(gpu.card.triton_driver()))
-    rooflens._job_device = gpu.card.device
     return gpu
 
 

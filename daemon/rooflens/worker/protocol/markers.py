@@ -19,6 +19,6 @@ SUBMISSION_FUNCTION, TASK_FILE = "custom_kernel", "task.yml"  # GPU MODE's names
 SUITE, TESTS, BENCHMARKS = "suite", "tests", "benchmarks"  # the parameter that tells a task's points apart; its values
 NO_LAUNCH = "It ran with fake CUDA, and launched no Triton kernel."
 RAN_ON_HOST = (  # the note for which a lens says "on the CPU"
-    'It ran on the CPU: there is no GPU here, so "cuda" tensors lived in host memory. '
+    'It ran on the CPU, with its "cuda" tensors in host memory. '
     "Any time is the CPU's, and may include a few µs for each torch call that had to be watched."
 )

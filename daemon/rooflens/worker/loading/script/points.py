@@ -17,7 +17,7 @@ PLOT = "plot"  # the parameter that tells apart configurations which nothing els
 
 
 @dataclass
-class Configuration:
+class ReportConfig:
     """One triton.testing.Benchmark, as one call of `run` would go through it."""
 
     source: Any
@@ -42,14 +42,14 @@ class Configuration:
 
 @dataclass
 class ReportPoint:
-    configuration: Configuration
+    configuration: ReportConfig
     keywords: dict[str, Any]  # all but the provider
     provider: str
     params: dict[str, Scalar]
 
 
 def points_of(
-    configurations: list[Configuration], sweep: Mapping[str, list[Scalar]], only_last: bool
+    configurations: list[ReportConfig], sweep: Mapping[str, list[Scalar]], only_last: bool
 ) -> list[ReportPoint]:
     """With `only_last`, each configuration gives its last x value, and ends with a provider that is no reference."""
     labels = _labels(configurations)
@@ -81,7 +81,7 @@ def points_of(
     return list(points.values())
 
 
-def _labels(configurations: list[Configuration]) -> list[dict[str, Scalar]]:
+def _labels(configurations: list[ReportConfig]) -> list[dict[str, Scalar]]:
     """For each, the constants that differ among them, and its plot's name where those are not enough."""
     shown = [sweeps.to_params(each.constants) for each in configurations]
     labels = [
@@ -99,7 +99,7 @@ def _labels(configurations: list[Configuration]) -> list[dict[str, Scalar]]:
     return labels
 
 
-def _takes(configurations: list[Configuration], labels: list[dict[str, Scalar]], key: str) -> bool:
+def _takes(configurations: list[ReportConfig], labels: list[dict[str, Scalar]], key: str) -> bool:
     return any(key in label for label in labels) or any(
         key
         in (*each.source.x_names, each.source.line_arg, *each.constants, *inspect.signature(each.function).parameters)
@@ -107,14 +107,14 @@ def _takes(configurations: list[Configuration], labels: list[dict[str, Scalar]],
     )
 
 
-def _declared(configuration: Configuration, key: str) -> Any:
+def _declared(configuration: ReportConfig, key: str) -> Any:
     default = getattr(inspect.signature(configuration.function).parameters.get(key), "default", None)
     return configuration.constants.get(key, default)
 
 
 def _chosen(
-    configurations: list[Configuration], labels: list[dict[str, Scalar]], wanted: dict[str, Scalar]
-) -> list[tuple[Configuration, dict[str, Scalar]]]:
+    configurations: list[ReportConfig], labels: list[dict[str, Scalar]], wanted: dict[str, Scalar]
+) -> list[tuple[ReportConfig, dict[str, Scalar]]]:
     """A value that some configurations already have selects those. Any other replaces the value in all."""
     chosen = list(zip(configurations, labels))
     for key, value in wanted.items():
@@ -122,7 +122,7 @@ def _chosen(
     return chosen
 
 
-def _x_values(configuration: Configuration, wanted: dict[str, Scalar]) -> list[dict[str, Any]]:
+def _x_values(configuration: ReportConfig, wanted: dict[str, Scalar]) -> list[dict[str, Any]]:
     declared = configuration.x_values()
     given = {
         key: sweeps.from_scalar(value, [x[key] for x in declared])

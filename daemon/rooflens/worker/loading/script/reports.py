@@ -26,7 +26,7 @@ from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.script import providers, settings
 from rooflens.worker.loading.script.closures import Closure
 from rooflens.worker.loading.script.comparison import ClosurePair, benchmark_of, is_float8
-from rooflens.worker.loading.script.points import Configuration, ReportPoint, points_of
+from rooflens.worker.loading.script.points import ReportConfig, ReportPoint, points_of
 from rooflens.worker.loading.script.replay import Tape
 from rooflens.worker.loading.script.testing import NOMINAL_MS, testing
 from rooflens.worker.protocol import LAST_POINT, Case, CaseSelector, Verdict
@@ -81,7 +81,7 @@ class Reports:
     def cases(self, case: Case, selector: CaseSelector) -> list[LoadedCase]:
         never_run = [mark for mark in self._marks if not any(mark is run[0] for run in self._runs)]
         configurations = [
-            Configuration(source, mark.fn, {**source.args, **keywords}, state)
+            ReportConfig(source, mark.fn, {**source.args, **keywords}, state)
             for mark, keywords, state in (*self._runs, *((mark, {}, ScriptState(mark.fn)) for mark in never_run))
             for source in ([mark.benchmarks] if hasattr(mark.benchmarks, "x_vals") else mark.benchmarks)
         ]
@@ -172,9 +172,7 @@ class _Provider:
             return closures, math.nan
 
 
-def _build(
-    point: ReportPoint, configurations: list[Configuration], selector: CaseSelector, device: Device
-) -> Benchmark:
+def _build(point: ReportPoint, configurations: list[ReportConfig], selector: CaseSelector, device: Device) -> Benchmark:
     own = point.configuration.providers
     every = {name: value for each in configurations for name, value in each.providers.items()} | own
 

@@ -1,0 +1,15 @@
+"""The manual's examples run as they are printed."""
+
+import pytest
+
+from rigs.manual import VERDICTS, manual_files
+from rigs.versions import write
+from rooflens.service.requests import BenchRequest
+
+
+@pytest.mark.parametrize("name", VERDICTS)
+def test_an_example(bench, tmp_path, name):
+    write(tmp_path, manual_files())
+    results = bench.handle(BenchRequest, paths=[tmp_path / name]).results
+    assert [(each.status, each.correct) for each in results] == [("ok", each) for each in VERDICTS[name]]
+    assert results[-1].median_us and results[-1].pct_roofline
