@@ -45,6 +45,11 @@ def test_a_backward_closure_is_correct(bench):
     assert bench(backward_report(), sweep=TRITON).correct
 
 
+def test_a_forward_result_with_its_own_rounding_is_no_skipped_update(bench):
+    rounded = DOUBLING.replace("return scale(x, 2.0)", "return (scale(x, 2.0) + 30) - 30")
+    assert bench(backward_report(KERNEL + rounded), sweep=TRITON).correct
+
+
 def test_a_sweep_replaces_x_values_args_and_sizes_in_the_function(bench):
     inputs = 'rows = 4096\nx = y = torch.rand(rows, n, dtype=getattr(torch, kind), device="cuda")'
     text = report(inputs=inputs, sizes=(1 << 20,), args={"kind": "float32"})

@@ -125,11 +125,16 @@ class Comparator:
                 share = wrong_update_share(
                     before, got, expected, precision, lambda: self._like(expected, self.oracle.truth, pair, precision)
                 )
-                if share is not None:
+                if share is not None and self._reference_reads(label, expected, pair, precision):
                     verdict = explain(pair.kernel_label, got, expected, got != expected, precision, diagnose=False)
                     cause = f"The kernel applies {round(share, 2) + 0:g} times the reference's update to {label}."
                     return replace(verdict, message=f"{verdict.message} {cause}")
         return Verdict(True)
+
+    def _reference_reads(self, label: str, expected: torch.Tensor, pair: OutputPair, precision: torch.dtype) -> bool:
+        """An argument may resemble the result only because it holds the kernel's earlier one."""
+        without = self._like(expected, self.oracle.zeroed(label), pair, precision)
+        return without is None or not is_small_update(expected, without)
 
     def _look_closer(
         self,

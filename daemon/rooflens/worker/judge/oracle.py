@@ -53,6 +53,14 @@ class Oracle:
             return observe(self._reference, self._inputs, self._device)
         return None
 
+    def zeroed(self, label: str) -> Outcome | None:
+        """The reference's outcome with zeros in one argument."""
+        seed_everything(self._seed)
+        with contextlib.suppress(Exception):
+            self._inputs.arguments[label].region.live.zero_()
+            return observe(self._reference, self._inputs, self._device)
+        return None
+
     def perturbed(self, wide: bool) -> list[Outcome]:
         """The reference's outcomes on inputs perturbed by a rounding error; in float64 if `wide`."""
         if wide not in self._perturbed:
