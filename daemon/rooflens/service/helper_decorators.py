@@ -11,11 +11,19 @@ from rooflens.targets.sync import references
 
 MOST_MODULES = 50
 _NAMED_DECORATOR = re.compile(r"^[ \t]*@[\w.]*benchmark", re.MULTILINE)
+_UNKNOWN_DECORATOR = re.compile(
+    r"^@(?!(triton|torch|tl|pytest|functools|contextlib|dataclasses)\.|perf_report|dataclass|(lru_)?cache)",
+    re.MULTILINE,
+)
 _OUR_IMPORT = re.compile(r"^[ \t]*(import|from)\b.*\b(rooflens|kernelmeter)\b", re.MULTILINE)
 
 
 def has_named_decorator(text: str) -> bool:
     return _NAMED_DECORATOR.search(text) is not None
+
+
+def has_unknown_decorator(text: str) -> bool:
+    return _UNKNOWN_DECORATOR.search(text) is not None
 
 
 def may_be_decorated(path: Path, text: str, root: Path, buffers: Mapping[str, str]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from rooflens.discovery.outline import outline
 from rooflens.discovery.runnable import Runnable
 from rooflens.errors import CannotRun
 from rooflens.service.context import Context
-from rooflens.service.helper_decorators import has_named_decorator, may_be_decorated
+from rooflens.service.helper_decorators import has_named_decorator, has_unknown_decorator, may_be_decorated
 from rooflens.service.problems import problem_for
 from rooflens.service.requests import CaseRequest, Subject
 from rooflens.service.scope import Scope
@@ -39,6 +40,7 @@ class SourceFile:
     text: str
     kernels: list[Runnable]
     chosen: Runnable | None  # the one that the subject means, where the text alone can tell
+    has_helper_decorator: bool
 
 
 @dataclass
@@ -69,7 +71,8 @@ def open_file(subject: Subject, context: Context) -> SourceFile:
     )
     if not kernels and not may_hide_more:
         raise _no_kernels(path, text)
-    return SourceFile(path, text, kernels, _chosen(subject, kernels, may_hide_more))
+    chosen = _chosen(subject, text, kernels, may_hide_more)
+    return SourceFile(path, text, kernels, chosen, may_hide_more and has_unknown_decorator(text))
 
 
 async def select(subject: Subject, request: CaseRequest, scope: Scope) -> list[Selection]:
@@ -79,7 +82,7 @@ async def select(subject: Subject, request: CaseRequest, scope: Scope) -> list[S
         return [await _selection(file, file.chosen, subject.name, request, scope)]
     solutions = [each for each in file.kernels if each.own_problem and request.problem]
     kind = (solutions or file.kernels)[0].kind
-    if not solutions and has_named_decorator(file.text):
+    if not solutions and (has_named_decorator(file.text) or (kind == "script" and file.has_helper_decorator)):
         kind = "decorator"
     own = [None] if kind == "decorator" else [each for each in file.kernels if each.kind == kind]
     selections = [await _selection(file, each, None, request, scope) for each in own]
@@ -141,7 +144,7 @@ def _no_kernels(path: Path, text: str) -> CannotRun:
     return no_such_kernel(path, None, [])
 
 
-def _chosen(subject: Subject, kernels: list[Runnable], may_hide_more: bool) -> Runnable | None:
+def _chosen(subject: Subject, text: str, kernels: list[Runnable], may_hide_more: bool) -> Runnable | None:
     if subject.kernel is None and subject.line is not None:
         around = [each for each in kernels if each.first_line <= subject.line <= each.last_line]
         if not around and len(kernels) > 1:
@@ -149,9 +152,16 @@ def _chosen(subject: Subject, kernels: list[Runnable], may_hide_more: bool) -> R
         return (around or kernels)[-1]
     # Only loading tells a decorated function's names, so for those a name chooses nothing here.
     by_name = [each for each in kernels if each.kind != "decorator"]
+    if any(each.kind == "decorator" and subject.name in (each.id, *_strings(text, each)) for each in kernels):
+        by_name = []
     wanted, among = (subject.name, by_name) if subject.kernel is None else (subject.kernel, kernels)
     by_last_part = (each for each in among if subject.kernel is None and each.id.rpartition(".")[2] == wanted)
     found = next((each for each in among if each.id == wanted), None) or next(by_last_part, None)
     if found is None and wanted is not None and (subject.kernel is not None or not may_hide_more):
         raise no_such_kernel(subject.path, wanted, [each.id for each in kernels])
     return found
+
+
+def _strings(text: str, kernel: Runnable) -> list[str]:
+    """Those in its decorators, among which is any name that it is given."""
+    return re.findall(r"""["']([^"']*)["']""", "\n".join(text.split("\n")[kernel.first_line - 1 : kernel.line]))

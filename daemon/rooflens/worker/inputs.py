@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from rooflens.worker.devices.cuda import is_captured
 from rooflens.worker.failures import UsageError
 from rooflens.worker.tensors import as_tensor, dtype_name, is_dense, same_bits, storage_key, view_of, walk
 
@@ -55,6 +56,10 @@ class Argument:
 
 class Keywords(dict[str, Any]):
     """Arguments that are passed by name."""
+
+
+class Unordered(Keywords):
+    """A closure's variables, whose order says nothing of which result each holds."""
 
 
 class Inputs:
@@ -191,7 +196,7 @@ def make_arguments(factory: Callable[..., Any], seed: int, kernel: Any) -> dict[
     with PoisonEmpty():
         made = factory()
     if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
-        return Keywords(made)
+        return made if isinstance(made, Keywords) else Keywords(made)
     if isinstance(made, torch.Tensor):
         made = (made,)
     if not isinstance(made, (tuple, list)):
@@ -221,7 +226,10 @@ class PoisonEmpty(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", None) in _ALLOCATORS and is_dense(result) and _can_poison(result.dtype):
+        if torch.compiler.is_compiling():  # the fill would break its graph
+            return result
+        is_new = getattr(func, "__name__", None) in _ALLOCATORS and is_dense(result)
+        if is_new and _can_poison(result.dtype) and not is_captured(result):
             view_of(result.untyped_storage(), torch.uint8).fill_(0xFF)
         return result
 

@@ -93,6 +93,7 @@ class Measurement:
         task_check = self._benchmark.task_check() if self._benchmark.task_check else None
         verdict = self._decide(first)
         del first
+        self._benchmark.ref_may_differ &= not verdict.correct
         done = self._watch(inputs, timing, locate) if timing else None
         work = find_work(self._benchmark, inputs, self._held.device, done.resources if done else [], written)
         if timing:
@@ -138,7 +139,8 @@ class Measurement:
         with copies.undone_afterwards():
             inputs = copies.apply(inputs)
             got, expected = self._judge.call_kernel(inputs), self._judge.call_reference(inputs)
-            return self._judge.decide(inputs, got, expected, lambda seed: copies.apply(self._make_inputs(seed)))
+            verdict = self._judge.decide(inputs, got, expected, lambda seed: copies.apply(self._make_inputs(seed)))
+        return Verdict(None, weights.GUESSED) if verdict.mismatch and copies.is_guess else verdict
 
     def _measured(self, inputs: Inputs, verdict: Verdict, timing: Timing | None, work: Work) -> Measured:
         sources = (self._held, self._benchmark, self._interpreter)

@@ -98,3 +98,11 @@ def test_a_file_with_nothing_to_run_is_not_imported(bench, tmp_path, path, text,
     with pytest.raises(CannotRun, match=said):
         bench(text, path=path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_decorated_kernel_wins_over_a_call(bench, tmp_path):
+    timed = f"{HEAD}if __name__ == '__main__':\n    halve = do_bench(torch.ones(4).cos)\n"
+    named = "import rooflens\n@rooflens.benchmark(args=tuple, name='halve')\ndef k(): pass\n"
+    assert bench(timed + named, name="halve").function == "k"
+    write(tmp_path, {"wrap.py": "import rooflens\nmarked = lambda f: rooflens.benchmark(args=tuple)(f)"})
+    assert bench(timed + "from wrap import marked\n@marked\ndef hidden(): pass\n").name == "hidden"

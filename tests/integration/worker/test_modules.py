@@ -95,6 +95,41 @@ def test_a_wrong_module_stays_wrong(bench, mine, said):
         assert result.status == "wrong" and said in result.message
 
 
+def test_a_small_buffer_is_not_replaced_by_the_references(bench):
+    scaled = """
+class Scaled(nn.Linear):
+    def __init__(self, scale):
+        super().__init__(64, 64)
+        self.register_buffer("scale", torch.tensor(scale))
+    def forward(self, x):
+        return super().forward(x) * self.scale
+
+def both():"""
+    assert (
+        bench(modules("Scaled(0.5)", "Scaled(0.25)").replace("def both():", scaled), name="closed_over").status
+        == "wrong"
+    )
+
+
+def test_weights_that_nothing_tells_apart_leave_a_mismatch_unchecked(bench):
+    gated = """
+class Gated(nn.Module):
+    def __init__(self, gate, up):
+        super().__init__()
+        self.names = gate, up
+        for name in sorted(self.names):
+            self.add_module(name, nn.Linear(64, 64))
+    def forward(self, x):
+        gate, up = (getattr(self, name)(x) for name in self.names)
+        return gate.sigmoid() * up
+
+def both():"""
+    result = bench(
+        modules("Gated('w2', 'w1')", "Gated('gate', 'up')").replace("def both():", gated), name="closed_over"
+    )
+    assert result.correct is None and "Copy the reference's weights" in result.message
+
+
 def test_a_gradient_on_the_wrong_argument_is_not_paired(bench):
     text = source("""
 @rooflens.benchmark(args=lambda: (torch.ones(9).requires_grad_(), torch.ones(9).requires_grad_()), ref=lambda x, y: x.sum().backward())

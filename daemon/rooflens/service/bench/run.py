@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rooflens.analysis.summary import geometric_means
+from rooflens.discovery.outline import FINDERS
 from rooflens.discovery.runnable import Runnable
 from rooflens.errors import CannotRun
 from rooflens.model.results import BenchReport, Result, SkippedKernel
@@ -85,13 +86,13 @@ async def _select(request: BenchRequest, scope: Scope, skipped: list[SkippedKern
 
 def _passed_over(found: list[Selection], every: list[Selection]) -> Iterator[tuple[Selection, str]]:
     """What a run of a folder does not mean, where it has something better to run."""
-    has_decorator = any(each.selector.kind == "decorator" for each in every)
-    has_solution = any(each.selector.name != PROBLEM_CLASS for each in every)
+    kinds = {each.selector.kind for each in every if each.selector.name != PROBLEM_CLASS}
+    best = next((kind for kind in FINDERS if kind in kinds), None)
     for each in found:
-        if each.selector.name == PROBLEM_CLASS and has_solution:  # a copy of KernelBench has hundreds
+        if each.selector.name == PROBLEM_CLASS and best:  # a copy of KernelBench has hundreds
             yield each, "It is a KernelBench problem with no solution. Name its file to time it."
-        elif each.selector.kind in ("script", "gpumode") and has_decorator:  # a project's CI runs what it has marked
-            yield each, "Beside decorated kernels, a run of a folder leaves it out. Name its file to run it."
+        elif each.selector.kind in ("script", "gpumode") and each.selector.kind != best:
+            yield each, "Beside other kinds of kernel, a run of a folder leaves it out. Name its file to run it."
 
 
 def _expand(subject: Subject) -> list[Subject]:

@@ -39,3 +39,12 @@ def own_expressions(node: ast.AST) -> Iterator[ast.expr]:
             yield child
         elif not isinstance(child, ast.stmt):
             yield from own_expressions(child)
+
+
+def nested_statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """A block's statements at every depth, in order, without those inside its functions and classes."""
+    pending = block[::-1]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            pending += [child for inner in reversed(blocks_of(node)) for child in reversed(inner)]

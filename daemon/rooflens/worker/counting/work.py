@@ -29,7 +29,9 @@ def find_work(
     declared_bytes = _declared("bytes_per_call", benchmark.bytes_per_call, inputs)
     counted = try_count(benchmark.ref or benchmark.function, inputs, device)
     reference_is_torch = benchmark.ref is not None and counted.bytes is not None
-    if counted.unknown and benchmark.ref:
+    if benchmark.ref and benchmark.ref_may_differ:
+        counted = try_count(benchmark.function, inputs, device)
+    elif counted.unknown and benchmark.ref:
         own = try_count(benchmark.function, inputs, device)
         counted = own if own.unknown is None or (counted.bytes is None and own.bytes is not None) else counted
     work = counted_work(counted, inputs, device, launched)

@@ -217,3 +217,8 @@ class EventTimer(Timer):
 
 def _timing_events() -> tuple[torch.cuda.Event, torch.cuda.Event]:
     return torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+
+
+def is_captured(tensor: torch.Tensor) -> bool:
+    """Whether work on it now would become part of a CUDA graph."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import math
 import numbers
 import re
 import time
@@ -17,7 +18,7 @@ import torch
 
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError
-from rooflens.worker.inputs import Inputs
+from rooflens.worker.inputs import Inputs, Unordered
 from rooflens.worker.judge.parameters import module_tensors, pair_parameters
 from rooflens.worker.tensors import MAX_NESTING, as_tensor, dtype_name, is_dense, same_bits, storage_key
 
@@ -152,6 +153,8 @@ def _returned_pairs(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list
         return [(label, label) for label in reference.returned]
     if kernel.returned:
         left_alone = [label for label in reference.written if label not in kernel.written]
+        for at, got in enumerate(kernel.returned.values() if isinstance(inputs.named, Unordered) else ()):
+            left_alone[at:] = _nearest_first(got, left_alone[at:], reference)
         return list(zip(left_alone, kernel.returned))
     wanted = [
         label for label, value in reference.returned.items() if value is not None and label not in reference.aliases
@@ -159,6 +162,8 @@ def _returned_pairs(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list
     filled = [label for label in kernel.written if label not in reference.written]
     pairs = []
     for label in wanted:
+        if isinstance(inputs.named, Unordered):
+            filled = _nearest_first(reference.returned[label], filled, kernel)
         match = _destination(reference.returned[label], filled, inputs)
         if match is None:
             raise DifferentForm(
@@ -168,6 +173,16 @@ def _returned_pairs(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list
         filled = [name for name in filled if name != match]
         pairs.append((label, match))
     return pairs
+
+
+def _nearest_first(result: Any, written: list[str], outcome: Outcome) -> list[str]:
+    def distance(label: str) -> float:
+        other = outcome.written[label]
+        if not isinstance(result, torch.Tensor) or result.shape != other.shape:
+            return math.inf
+        return float((result.flatten()[:4096].float() - other.flatten()[:4096].float()).abs().nan_to_num(1e30).sum())
+
+    return sorted(written, key=distance)
 
 
 def _destination(expected: Any, filled: list[str], inputs: Inputs) -> str | None:
@@ -181,7 +196,7 @@ def _destination(expected: Any, filled: list[str], inputs: Inputs) -> str | None
     alike = [name for name in alike if not _SCRATCH.search(name)] or alike
     if not alike and not expected.count_nonzero():  # a flag that was rightly left at zero
         alike = [name for name, argument in arguments.items() if same_bits(argument.original(), expected)]
-    if any(not arguments[name].region.is_output for name in alike):
+    if any(not arguments[name].region.is_output for name in alike) and not isinstance(inputs.named, Unordered):
         alike = [name for name in alike if "out" in name.lower()] or alike
     return next(iter(alike or filled), None)
 

@@ -16,14 +16,19 @@ from rooflens.worker.judge.parameters import module_tensors, pair_parameters
 from rooflens.worker.tensors import is_dense, same_bits
 
 COPIED = "The two modules were initialised apart, so the kernel's was checked with the reference's weights."
+GUESSED = (
+    "The results differ, but the two modules have their own weights, and neither names nor shapes say which are which. "
+    "Copy the reference's weights into the kernel's module."
+)
 LEAST_TELLING_SIZE = 32  # fewer random values may correlate by chance
 
 _Weight = tuple[str, torch.Tensor]  # its label among the arguments, if it has one
 
 
 class WeightCopies:
-    def __init__(self, pairs: list[tuple[_Weight, _Weight]]) -> None:
+    def __init__(self, pairs: list[tuple[_Weight, _Weight]], is_guess: bool) -> None:
         self._pairs = pairs
+        self.is_guess = is_guess
 
     def apply(self, inputs: Inputs) -> Inputs:
         """The same inputs, with the reference's weights as the kernel's own."""
@@ -48,9 +53,10 @@ class WeightCopies:
 def find_copies(kernel: Callable[..., Any], reference: Callable[..., Any], inputs: Inputs) -> WeightCopies | None:
     """None unless the weights are independent draws: an altered or transposed copy may be the kernel's bug."""
     labels = {id(argument.tensor): label for label, argument in inputs.arguments.items()}
+    known = module_tensors()
     weights = {
         labels.get(key, str(key)): each.tensor
-        for key, each in module_tensors().items()
+        for key, each in known.items()
         if not torch.nn.parameter.is_lazy(each.tensor) and is_dense(each.tensor) and each.tensor.is_floating_point()
     }
     if len(weights) < 2:
@@ -60,8 +66,13 @@ def find_copies(kernel: Callable[..., Any], reference: Callable[..., Any], input
     theirs = {label: tensor for label, tensor in weights.items() if id(tensor) in other - mine}
     pairs = [((a, ours[a]), (b, theirs[b])) for b, a in pair_parameters(ours, theirs, inputs).items()]
     pairs = [(a, b) for a, b in pairs if not same_bits(a[1].detach(), b[1].detach().to(a[1].dtype))]
+    # A small buffer is computed and not drawn, so one that differs is the kernel's own error.
+    pairs = [(a, b) for a, b in pairs if a[1].numel() >= LEAST_TELLING_SIZE or isinstance(a[1], torch.nn.Parameter)]
     telling = [(a, b) for (_, a), (_, b) in pairs if a.numel() >= LEAST_TELLING_SIZE]
-    return WeightCopies(pairs) if telling and all(_are_independent(a, b) for a, b in telling) else None
+    if not (telling and all(_are_independent(a, b) for a, b in telling)):
+        return None
+    by_shape = [a.shape for (_, a), (_, b) in pairs if known[id(a)].name != known[id(b)].name]
+    return WeightCopies(pairs, is_guess=len(set(by_shape)) < len(by_shape))
 
 
 def _are_independent(ours: torch.Tensor, theirs: torch.Tensor) -> bool:

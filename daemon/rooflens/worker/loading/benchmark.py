@@ -44,6 +44,7 @@ class Benchmark:
     owns_inputs: bool = False  # the function uses the tensors that `args` made, whatever it is passed
     ref_name: str | None = None  # with this, a reference that raises leaves the kernel unchecked
     times_ref: bool = True
+    ref_may_differ: bool = False  # in its inputs or its work, so that its counts are not the kernel's
     # In place of `function` and `ref` for the judge. They may return more, or convert it, since they are not timed.
     judged_function: Callable[..., Any] | None = None
     judged_ref: Callable[..., Any] | None = None

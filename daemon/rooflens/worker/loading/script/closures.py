@@ -25,7 +25,7 @@ class Closure:
         self.function = function
         self.settings = settings.current()
         self.tensors: dict[str, torch.Tensor] = {}  # by the script's names for them
-        self.global_labels: set[str] = set()
+        self.floats: dict[str, float] = {}
         self.words: set[str] = set()  # the names and attributes that its code uses
         self._cells: list[tuple[types.CellType, Any]] = []
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
@@ -49,6 +49,7 @@ class Closure:
             cell.cell_contents = value
         for namespace, name, value in self._globals:
             namespace[name] = value
+        settings.keep_backends(self.settings)
 
     def _search(self, script: dict[str, Any]) -> None:
         pending: list[dict[str, Any]] = [{"self": self.function}]
@@ -57,6 +58,8 @@ class Closure:
             for label, value in walk(pending.pop(0), _is_opaque):
                 if isinstance(value, torch.Tensor):
                     self._add(label, value)
+                elif isinstance(value, float):
+                    self.floats.setdefault(label, value)
                 elif callable(value) and id(value) not in seen:
                     seen.add(id(value))
                     pending.append(dict(self._variables(value, script)))
@@ -86,7 +89,6 @@ class Closure:
             for each in dis.get_instructions(code):
                 if each.opname == "LOAD_GLOBAL" and each.argval in namespace:
                     self._globals.append((namespace, each.argval, namespace[each.argval]))
-                    self.global_labels.add(each.argval)
                     yield each.argval, namespace[each.argval]
 
     def _add(self, label: str, tensor: torch.Tensor) -> None:

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from rooflens.worker.inputs import Unordered
 from rooflens.worker.loading.benchmark import Benchmark
 from rooflens.worker.loading.script import settings
 from rooflens.worker.loading.script.closures import Closure
 from rooflens.worker.loading.script.replay import Substitution, Tape
+from rooflens.worker.patches import Patches
 from rooflens.worker.tensors import same_bits
 
 _CALL = "the closure"  # the argument that carries the closures along with their tensors
@@ -28,42 +30,54 @@ class ClosurePair:
         self._tensors = dict(kernel.tensors)
         self._theirs: dict[str, torch.Tensor] = {}  # the reference's, by the label of the argument that each is
         self._only_theirs: list[str] = []
+        self._other_floats: list[str] = []
         self._forward: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         self._result_dtype: torch.dtype | None = None
+        self._judges_roots = (
+            reference is not None and not kernel.forward_results and "backward" in kernel.words & reference.words
+        )
         if reference:
             self._call_reference = settings.under(reference.settings, reference.function)
             self._share_inputs(reference)
             self._pair_forward_results(reference)
+            others = reference.floats
+            self._other_floats = [
+                name for name, value in kernel.floats.items() if repr(others.get(name, value)) != repr(value)
+            ]
         self._gradients = [
             (self._tensors[label], theirs)
             for label, theirs in self._theirs.items()
             if theirs.requires_grad and theirs is not self._tensors[label]
         ]
 
+    @property
+    def has_unshared_inputs(self) -> bool:
+        return bool(self._only_theirs)
+
     def arguments(self) -> dict[str, Any]:
         def carrier() -> Any:  # a function, which the judge neither searches nor copies
             return self._call()
 
         vars(carrier)["pair"] = self
-        return {**self._tensors, _CALL: carrier}
+        return Unordered({**self._tensors, _CALL: carrier})
 
     def difference(self, written: Collection[str]) -> str | None:
-        """Names an input that only one side has, other than an output buffer or a constant."""
-        shared = (*self._theirs, *self._kernel.global_labels, *written)
+        """Names an input that only one side has, other than an output buffer."""
+        shared = (*self._theirs, *written)
         ours = [label for label, tensor in self._kernel.inputs.items() if label not in shared and not _is_blank(tensor)]
-        return next(iter([*ours, *self._only_theirs]), None)
+        return next(iter([*ours, *self._only_theirs, *self._other_floats]), None)
 
     def judge_kernel(self) -> Any:
-        result = _data(self._call())
+        result = self._judged(self._call)
         self._result_dtype = getattr(result, "dtype", None)
         return self._with_forward(result, [mine for mine, _ in self._forward.values()])
 
     def judge_reference(self, given: dict[str, Any]) -> Any:
         forward = [theirs for _, theirs in self._forward.values()]
         if not self.widens_inputs and all(given[label] is tensor for label, tensor in self._tensors.items()):
-            return self._with_forward(_data(self.run_reference()), forward)
+            return self._with_forward(self._judged(self.run_reference), forward)
         others = Substitution((theirs, self._widened(given[label])) for label, theirs in self._theirs.items())
-        result = _data(others.call(self._call_reference, self._tape))
+        result = self._judged(lambda: others.call(self._call_reference, self._tape))
         if self.widens_inputs and isinstance(result, torch.Tensor) and result.dtype == torch.float32:
             result = result.to(self._result_dtype or result.dtype)
         return self._with_forward(result, list(map(others.other, forward)))
@@ -74,6 +88,19 @@ class ClosurePair:
             if theirs.grad is not None:
                 mine.grad, theirs.grad = theirs.grad, None
         return result
+
+    def _judged(self, call: Callable[[], Any]) -> Any:
+        """A closure that runs both passes and returns nothing is also judged on what it calls backward on."""
+        roots: list[torch.Tensor] = []
+
+        def record(tensors: Any, *_: Any, **__: Any) -> None:
+            roots.extend(each.detach().clone() for each in tree_leaves(tensors) if isinstance(each, torch.Tensor))
+
+        with Patches() as patches:
+            if self._judges_roots:
+                patches.before(torch.autograd, "backward", record)
+            result = _data(call())
+        return {"forward": roots[0]} if result is None and len(roots) == 1 else result
 
     def _share_inputs(self, reference: Closure) -> None:
         """A tensor of the reference's that equals one of the kernel's moves to its memory, and is one argument."""

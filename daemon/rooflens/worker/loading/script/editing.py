@@ -6,11 +6,15 @@ import ast
 import collections
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from rooflens.worker.common.script_sites import Script, Site, mentions
 from rooflens.worker.common.syntax import Function, blocks_of
 from rooflens.worker.loading.overrides import assigned_names, override, override_loop, placed
-from rooflens.worker.loading.script.slicing import Goal, Slicer
+from rooflens.worker.loading.script import state
+from rooflens.worker.loading.script.effects import FileNames
+from rooflens.worker.loading.script.pausing import Pause
+from rooflens.worker.loading.script.slicing import Goal, cut
 from rooflens.worker.loading.script.variables import DEFINITIONS, declared_outside, root_name
 from rooflens.worker.protocol import Scalar
 
@@ -18,8 +22,20 @@ SITE_HOOK = "__rooflens_site__"  # the built-in through which the site's call go
 _DISPLAY_OPTIONS = ("show_plots", "print_data", "save_path", "return_df", "diff_col", "save_precision")
 
 
-def reach_report(module: ast.Module, script: Script, site: Site) -> None:
-    slicer, own = Slicer(module), site.name.rpartition(".")[2]
+@dataclass
+class Edited:
+    """What the edit found out about the script."""
+
+    must_stop: bool = False  # at the site's call or `run`, since what follows may change the conditions
+    state_changes: list[state.StateChange] = field(default_factory=list)  # in a report's function
+    has_own_timers: bool = True  # else a report's function calls do_bench through another file
+    variables: set[str] = field(default_factory=set)  # those of a bare call that a sweep can replace
+    constants: set[str] = field(default_factory=set)  # those of them that are constants or loop variables
+    loop_variables: set[str] = field(default_factory=set)
+
+
+def reach_report(module: ast.Module, script: Script, site: Site, pause: Pause) -> Edited:
+    file, own = FileNames(module), site.name.rpartition(".")[2]
     timing = script.callers([each.scope for each in script.timers])
     gives_time = _calls(timing, [each.call for each in script.timers])
     path = script.callers([site.scope])
@@ -41,31 +57,35 @@ def reach_report(module: ast.Module, script: Script, site: Site) -> None:
     outer = Goal(
         lambda node: node is site.statement or calls_path(node) or is_run(node) or _applies(node, site), gives_time
     )
-    if site.function and any(map(gives_time, ast.walk(site.function))):
-        slicer.cut(site.function, Goal(gives_time, gives_time))
+    edited = Edited(has_own_timers=site.function is not None and any(map(gives_time, ast.walk(site.function))))
     if site.function:
+        if edited.has_own_timers:
+            cut(file, site.function, Goal(gives_time, gives_time))
         _make_sizes_keywords(site.function, module)
-    for function in script.functions_named(path):
-        if function is not site.function:
-            slicer.cut(function, outer)
+        edited.state_changes = state.changes_in(site.function, file, gives_time)
+    callers = [each for each in script.functions_named(path) if each is not site.function]
+    for function in callers:
+        cut(file, function, outer)
     _run_as_main(module)
-    slicer.cut(module, outer)
+    cut(file, module, outer)
+    edited.must_stop = state.varies_between_goals(module, callers, outer.is_wanted)
+    pause.prepare(module, lambda node: gives_time(node) or outer.is_wanted(node))
     _hook(site)
+    return edited
 
 
-def reach_timer(
-    module: ast.Module, script: Script, site: Site, point: Mapping[str, Scalar]
-) -> tuple[set[str], set[str]]:
-    """Returns the variables that a sweep can replace, and those of them that are constants or loop variables."""
-    slicer, path = Slicer(module), script.callers([site.scope])
+def reach_timer(module: ast.Module, script: Script, site: Site, pause: Pause, point: Mapping[str, Scalar]) -> Edited:
+    file, path = FileNames(module), script.callers([site.scope])
     gives_time = _calls(script.callers([each.scope for each in script.timers]), [each.call for each in script.timers])
     goal = Goal(_calls(path, [site.call]), gives_time, returns_matter=False, ends_at_goal=True)
     functions, handed_on = script.functions_named(path), _arguments(module)
     for function in functions:
         # A harness in another file needs what the function really returns.
-        slicer.cut(function, Goal(goal.is_wanted, gives_time) if function.name in handed_on else goal)
+        cut(file, function, Goal(goal.is_wanted, gives_time) if function.name in handed_on else goal)
     _run_as_main(module)
-    slicer.cut(module, goal)
+    cut(file, module, goal)
+    must_stop = state.varies_between_goals(module, functions, goal.is_wanted)
+    pause.prepare(module, goal.is_wanted)
     _hook(site)
 
     assigned: set[str] = set()
@@ -81,10 +101,12 @@ def reach_timer(
                 constants.add(node.target.id)
                 if node.target.id in point:
                     override_loop(node, point[node.target.id])
-    return assigned | constants, constants
+    return Edited(
+        must_stop, variables=assigned | constants, constants=constants, loop_variables=_loop_variables(module)
+    )
 
 
-def loop_variables(module: ast.Module) -> set[str]:
+def _loop_variables(module: ast.Module) -> set[str]:
     loops = (each for each in ast.walk(module) if isinstance(each, (ast.For, ast.comprehension)))
     return {name for loop in loops for name in mentions(loop.target)}
 

@@ -19,6 +19,8 @@ class Tape(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if torch.compiler.is_compiling():  # recording would break its graph
+            return result
         if any(isinstance(each, torch.Tensor) and each.grad_fn is not None for each in tree_leaves(result)):
             self.calls.append((func, args, kwargs or {}, result))
         return result

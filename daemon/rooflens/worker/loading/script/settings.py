@@ -12,12 +12,22 @@ import torch
 _INFERENCE = "inference"
 _ATTENTION = ("flash", "mem_efficient", "math", "cudnn")
 _cuda, _cudnn = torch.backends.cuda, torch.backends.cudnn
-_SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
+_ATTRIBUTES = (
+    *((_cudnn, name) for name in ("allow_tf32", "enabled", "benchmark", "deterministic")),
+    *((_cuda.matmul, f"allow_{name}_reduced_precision_reduction") for name in ("fp16", "bf16")),
+    *((_cuda.matmul, name) for name in ("allow_fp16_accumulation", "fp32_precision")),
+    (getattr(_cudnn, "conv", None), "fp32_precision"),
+)
+_Switch = tuple[Callable[[], Any], Callable[[Any], object]]
+_BACKENDS: dict[str, _Switch] = {
+    "matmul": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    **{f"{at} {each[1]}": (partial(getattr, *each), partial(setattr, *each)) for at, each in enumerate(_ATTRIBUTES)},
+    **{name: (getattr(_cuda, f"{name}_sdp_enabled"), getattr(_cuda, f"enable_{name}_sdp")) for name in _ATTENTION},
+}
+_SWITCHES: dict[str, _Switch] = {
     "grad": (torch.is_grad_enabled, torch._C._set_grad_enabled),
     "dtype": (torch.get_default_dtype, torch.set_default_dtype),
-    "matmul": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-    **{name: (partial(getattr, _cudnn, name), partial(setattr, _cudnn, name)) for name in ("allow_tf32", "enabled")},
-    **{name: (getattr(_cuda, f"{name}_sdp_enabled"), getattr(_cuda, f"enable_{name}_sdp")) for name in _ATTENTION},
+    **_BACKENDS,
     **{
         f"autocast {kind} {name}": (partial(read, kind), partial(write, kind))
         for kind in ("cpu", "cuda")
@@ -34,7 +44,8 @@ Settings = dict[str, Any]
 def current() -> Settings:
     settings: Settings = {_INFERENCE: torch.is_inference_mode_enabled()}
     for name, (read, _) in _SWITCHES.items():
-        with contextlib.suppress(RuntimeError):  # an older switch, once its successor has been used
+        # A switch may be newer than this torch, or refuse once its successor has been used.
+        with contextlib.suppress(AttributeError, AssertionError, RuntimeError):
             settings[name] = read()
     return settings
 
@@ -49,6 +60,11 @@ def applied(settings: Settings) -> Iterator[None]:
             yield
     finally:
         _write(_changes(before))
+
+
+def keep_backends(settings: Settings) -> None:
+    """For the rest of the job, so that the roof is chosen for the precision that the closure runs in."""
+    _write({name: value for name, value in _changes(settings).items() if name in _BACKENDS})
 
 
 def under(settings: Settings, function: Callable[[], Any]) -> Callable[[], Any]:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from rooflens.worker.common.syntax import blocks_of, own_expressions, top_level_statements
+from rooflens.worker.common.syntax import Function, blocks_of, nested_statements, own_expressions
 from rooflens.worker.loading.overrides import placed
 from rooflens.worker.loading.script import effects
 from rooflens.worker.loading.script.variables import DEFINITIONS, declared_outside, root_name, variables_of
@@ -27,22 +27,13 @@ class Goal:
     ends_at_goal: bool = False
 
 
-class Slicer:
-    def __init__(self, module: ast.Module) -> None:
-        every = list(ast.walk(module))
-        self.modules = {name for node in every if isinstance(node, _IMPORTS) for name in variables_of(node).writes}
-        self.modules |= {"torch", "triton"}
-        self.functions: dict[str, ast.stmt] = {
-            node.name: node for _, node in top_level_statements(module) if isinstance(node, DEFINITIONS)
-        }
-
-    def cut(self, owner: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef, goal: Goal) -> None:
-        _Slice(self, owner, goal).apply()
+def cut(file: effects.FileNames, owner: ast.Module | Function, goal: Goal) -> None:
+    _Slice(file, owner, goal).apply()
 
 
 class _Slice:
-    def __init__(self, file: Slicer, owner: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef, goal: Goal) -> None:
-        self._file = file
+    def __init__(self, file: effects.FileNames, owner: ast.Module | Function, goal: Goal) -> None:
+        self._preparation = effects.Preparation(file, owner.body)
         self._owner = owner
         self._goal = goal
         self._kept: set[int] = set()
@@ -50,15 +41,24 @@ class _Slice:
         self._reduced: dict[int, list[ast.stmt]] = {}  # statements of which only the wanted calls run
         self._is_top = isinstance(owner, ast.Module)
         if not self._is_top:
-            local = {name for node in _flat(owner.body) for name in variables_of(node).writes}
-            reads = {name for node in _flat(owner.body) for name in variables_of(node).reads}
+            local = {name for node in nested_statements(owner.body) for name in variables_of(node).writes}
+            reads = {name for node in nested_statements(owner.body) for name in variables_of(node).reads}
             self._always = declared_outside(owner) | (reads - local)
         self._times = self._names_holding_times()
+        parts = (
+            each for node in nested_statements(owner.body) for part in own_expressions(node) for each in ast.walk(part)
+        )
+        timers = (each for each in parts if isinstance(each, ast.Call) and goal.is_wanted(each))
+        self._warm_ups = effects.warm_up_calls(timers, owner.body)
+        self._captured = set(map(id, effects.captured_in_graphs(owner.body)))
 
     def apply(self) -> None:
         body = self._owner.body
         if self._goal.ends_at_goal:  # what comes later could change the conditions
-            last = max((at for at, node in enumerate(body) if any(map(self._wanted_calls, _flat([node])))), default=-1)
+            last = max(
+                (at for at, node in enumerate(body) if any(map(self._wanted_calls, nested_statements([node])))),
+                default=-1,
+            )
             body[last + 1 :] = [ast.copy_location(each, body[-1]) for each in _neutral_return(body[last + 1 :])]
         size = None
         while size != (size := (len(self._kept), len(self._always))):
@@ -120,7 +120,7 @@ class _Slice:
 
     def _is_needed(self, node: ast.stmt, needed: set[str], in_kept_loop: bool) -> bool:
         found = variables_of(node)
-        if found.writes & needed or isinstance(node, (ast.Global, ast.Nonlocal)):
+        if found.writes & needed or id(node) in self._captured or isinstance(node, (ast.Global, ast.Nonlocal)):
             return True
         if isinstance(node, DEFINITIONS):
             is_looked_up = needed & _DYNAMIC_LOOKUPS and not node.name.startswith("test") and not _is_report(node)
@@ -138,11 +138,8 @@ class _Slice:
             return False
         if isinstance(node, ast.Assert):  # a condition on the sizes, and not a test of the results
             return not self._is_top and found.reads <= needed and not _has_call(node.test)
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            return effects.prepares(node.value, needed, self._file.modules, self._file.functions)
-        stores = (each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store))
-        owners = {root_name(each) for each in stores if isinstance(each, (ast.Attribute, ast.Subscript))}
-        return bool(owners & (needed | self._file.modules - {"plt", "matplotlib", "mpl", "pd", "sns"}))
+        is_warm_up = isinstance(node, ast.Expr) and ast.dump(node.value) in self._warm_ups
+        return not is_warm_up and self._preparation.is_needed(node, needed)
 
     def _wanted_calls(self, node: ast.stmt) -> list[ast.expr]:
         """The smallest expressions that make the statement's wanted calls."""
@@ -164,7 +161,7 @@ class _Slice:
         names: set[str] = set()
         size = None
         while size != (size := len(names)):
-            for node in (each for each in _flat(self._owner.body) if not isinstance(each, DEFINITIONS)):
+            for node in (each for each in nested_statements(self._owner.body) if not isinstance(each, DEFINITIONS)):
                 found, parts = variables_of(node), (each for part in own_expressions(node) for each in ast.walk(part))
                 if found.reads & names or any(map(self._goal.gives_time, parts)):
                     names |= found.writes
@@ -182,13 +179,6 @@ class _Slice:
             elif is_outermost and isinstance(node, _IMPORTS) and not _imported_packages(node) & effects.PLOTTING:
                 new.append(_optional(node))  # it may register ops
         block[:] = new or [ast.copy_location(ast.Pass(), first)]
-
-
-def _flat(block: list[ast.stmt]) -> Iterator[ast.stmt]:
-    for node in block:
-        yield node
-        for inner in [] if isinstance(node, DEFINITIONS) else blocks_of(node):
-            yield from _flat(inner)
 
 
 def _neutral_return(block: list[ast.stmt]) -> list[ast.stmt]:

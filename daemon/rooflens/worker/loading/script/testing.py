@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import importlib
 import io
 import os
 import sys
+import time
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import Any, Optional
 
 from rooflens.worker.common.script_sites import TIMERS
+from rooflens.worker.inputs import seed_everything
 from rooflens.worker.loading import on_host
 from rooflens.worker.loading.imports import when_imported
 from rooflens.worker.patches import Patches
@@ -23,8 +27,8 @@ _RESULT_SUFFIXES = (
     *(".png", ".jpg", ".svg", ".pdf"),
 )
 
-# Takes a closure and the frame that passed it, and returns the milliseconds to answer with.
-OnClosure = Callable[[Callable[[], Any], types.FrameType], float]
+# Takes a closure and the frame that passed it, and returns the milliseconds to answer with, or None for a real time.
+OnClosure = Callable[[Callable[[], Any], types.FrameType], Optional[float]]
 
 
 class Testing:
@@ -47,10 +51,12 @@ class Testing:
                 self._on_closure = self._patches = None
 
     def answer(self, on_closure: OnClosure, frame: types.FrameType, name: str, *args: Any, **kwargs: Any) -> Any:
-        """What the timer called `name` would return."""
+        """What the timer called `name` would return. None where `on_closure` declines the call."""
         positions = ["fn", *(["rep"] if "cudagraph" in name else ["warmup", "rep"]), "grad_to_none", "quantiles"]
         given = {**dict(zip(positions, args)), **kwargs}
         ms = on_closure(given["fn"], frame)
+        if ms is None:
+            return None
         if self._patches:
             self._patches.enter_context(contextlib.redirect_stdout(io.StringIO()))
         quantiles = given.get("quantiles") or given.get("percentiles")
@@ -68,10 +74,12 @@ class Testing:
 
     def _time(self, name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1)
-        if self._on_closure and not _is_library(caller):  # Triton's autotuner uses do_bench too
-            return self.answer(self._on_closure, caller, name, *args, **kwargs)
+        if self._on_closure and not _is_tuning(caller):
+            answer = self.answer(self._on_closure, caller, name, *args, **kwargs)
+            if answer is not None:
+                return answer
         if on_host.is_active():  # a launcher that tunes itself
-            return self.answer(_call_once, caller, name, *args, **kwargs)
+            return self.answer(_time_once, caller, name, *args, **kwargs)
         return original(*args, **kwargs)
 
 
@@ -80,9 +88,22 @@ def testing() -> Testing:
     return Testing()
 
 
-def _call_once(closure: Callable[[], Any], _: types.FrameType) -> float:
+def seed_script(seed: int) -> None:
+    if "numpy" in sys.modules:
+        importlib.import_module("numpy.random")  # NumPy loads it on first use, which would be after the seed
+    seed_everything(seed)
+
+
+def _time_once(closure: Callable[[], Any], _: types.FrameType) -> float:
+    started = time.perf_counter()
     closure()
-    return NOMINAL_MS
+    return (time.perf_counter() - started) * 1e3
+
+
+def _is_tuning(caller: types.FrameType) -> bool:
+    """Triton's autotuner may have been given a `do_bench` that the script wrote."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(caller))
+    return _is_library(caller) or "triton.runtime.autotuner" in modules
 
 
 def _is_library(frame: types.FrameType) -> bool:

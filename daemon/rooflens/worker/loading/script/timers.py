@@ -19,6 +19,8 @@ from rooflens.worker.loading import sweeps
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.script.closures import Closure
 from rooflens.worker.loading.script.comparison import ClosurePair, benchmark_of
+from rooflens.worker.loading.script.editing import Edited
+from rooflens.worker.loading.script.pausing import Pause
 from rooflens.worker.loading.script.testing import NOMINAL_MS, testing
 from rooflens.worker.protocol import LAST_POINT, Case, CaseSelector, Scalar
 
@@ -30,14 +32,15 @@ _HOW_TO_COUNT = "To declare them, use @rooflens.benchmark."
 class TimerCalls:
     """Collects the calls of one site while the script loads. It loads anew for each point of a sweep."""
 
-    def __init__(self, selector: CaseSelector) -> None:
+    def __init__(self, selector: CaseSelector, import_again: Callable[[], None], pause: Pause) -> None:
+        self.edited = Edited()
+        self._import_again = import_again
+        self._pause = pause
+        self._stops_at: int | None = None
         self._sweep = selector.sweep
         points = sweeps.points_of(selector.sweep)
         self._position, at = divmod(selector.index, len(points))
         self.point = points[at]
-        self.replaceable: set[str] = set()
-        self.constants: set[str] = set()
-        self.loop_variables: set[str] = set()
         self._calls: list[dict[str, Scalar]] = []  # the variables that may tell each from the others
         self._sizes: list[dict[str, int]] = []
         self._matches = 0
@@ -49,7 +52,7 @@ class TimerCalls:
     def sizes_in(self, frames: list[types.FrameType]) -> dict[str, int]:
         """`frames` are the script's own, outermost first."""
         variables = {name: value for frame in frames for name, value in frame.f_locals.items()}
-        return sweeps.sizes_of({name: value for name, value in variables.items() if name in self.constants})
+        return sweeps.sizes_of({name: value for name, value in variables.items() if name in self.edited.constants})
 
     def cases(self, case: Case) -> list[LoadedCase]:
         calls = self._calls
@@ -61,7 +64,9 @@ class TimerCalls:
         if len({tuple(each.get(key) for key in varying if key != CLOSURE) for each in calls}) == len(calls):
             varying = [key for key in varying if key != CLOSURE]
         taken = {
-            k: v for k, v in self._sweep.items() if k in (*self.replaceable, CALL) or any(k in each for each in calls)
+            k: v
+            for k, v in self._sweep.items()
+            if k in (*self.edited.variables, CALL) or any(k in each for each in calls)
         }
         shown = [{key: each[key] for key in varying if key in each} for each in calls]
         totals, seen = collections.Counter(map(ascii, shown)), collections.Counter[str]()
@@ -92,6 +97,8 @@ class TimerCalls:
             )
         if self._position in (len(self._calls), LAST_POINT):
             self._closure = Closure(function, frame)
+        if self._stops_at == len(self._calls):
+            self._pause.stop()
         self._calls.append(variables)
         self._sizes.append(self.sizes_in(frames))
         return NOMINAL_MS
@@ -103,10 +110,18 @@ class TimerCalls:
         fields = ((key, value) for record in records for key, value in getattr(record, "__dict__", {}).items())
         yield from ((key, sweeps.to_scalar(value)) for key, value in fields if _is_plain(value))
         for name, value in list(values.items()):
-            if (name in parameters or name in self.loop_variables) and not name.startswith("_") and _is_plain(value):
+            if (
+                (name in parameters or name in self.edited.loop_variables)
+                and not name.startswith("_")
+                and _is_plain(value)
+            ):
                 yield name, sweeps.to_scalar(value)
 
     def _build(self, device: Device) -> Benchmark:
+        if self.edited.must_stop:
+            self._stops_at = self._position % len(self._calls)
+            self._calls, self._matches, self._closure = [], 0, None
+            self._import_again()
         closure = self._closure
         assert closure
         closure.reinstate()
