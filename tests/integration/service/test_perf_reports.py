@@ -58,6 +58,12 @@ def test_a_sweep_replaces_x_values_args_and_sizes_in_the_function(bench):
     assert "float16[3, 7]" in result.inputs[0]
 
 
+def test_an_argument_that_another_file_passes_to_run_is_asked_for(bench):
+    text = report(inputs="x = y = torch.rand(n, dtype=dtype)").replace("compare(n, ", "compare(n, dtype, ")
+    assert "--sweep dtype=VALUE" in bench(text, sweep=TRITON).message
+    assert bench(text, sweep=["dtype=float16", "provider=torch"]).bytes == 2 * 2 * 300
+
+
 def test_a_mistaken_option_is_refused(bench):
     with pytest.raises(CannotRun, match="--sweep m had no effect"):
         bench(report(), sweep=["m=3", TRITON])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rigs.scripts import DOUBLING, HEAD, INPUTS, KERNEL, report
+from rigs.scripts import DOUBLING, HEAD, INPUTS, KERNEL, backward_report, report
 from rigs.versions import write
 
 MINE = "provider=mine"
@@ -90,6 +90,12 @@ def test_a_closure_with_both_passes_is_judged_on_the_forward_one_too(bench):
     providers = {"triton": "Double.apply(x).backward(dy)", "torch": "(2 * x).backward(dy)"}
     inputs = "x, dy = torch.randn(n, device='cuda', requires_grad=True), torch.randn(n, device='cuda')"
     assert bench(report(providers, inputs, head), sweep="provider=triton").status == "wrong"
+
+
+def test_a_random_forward_pass_leaves_its_backward_closure_unchecked(bench):
+    text = backward_report().replace("else 2 * x", "else torch.nn.functional.dropout(x)")
+    result = bench(text, sweep="provider=triton")
+    assert result.correct is None and "draws random numbers" in result.message
 
 
 def test_a_tuner_in_another_file_gets_real_times(bench, tmp_path):

@@ -47,6 +47,15 @@ class ReportPoint:
     provider: str
     params: dict[str, Scalar]
 
+    def missing_arguments(self) -> list[str]:
+        """Those that the function requires, and that another file may pass to `run`."""
+        given = {*self.keywords, self.configuration.source.line_arg}
+        signature = inspect.signature(self.configuration.function, follow_wrapped=False)
+        named = (
+            each for each in signature.parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        )
+        return [each.name for each in named if each.default is each.empty and each.name not in given]
+
 
 def points_of(
     configurations: list[ReportConfig], sweep: Mapping[str, list[Scalar]], only_last: bool

@@ -81,6 +81,8 @@ class _Pairs:
         ours, theirs, found = self._kernel.name, self._reference.name, f"{verdict.message}"
         if label := self._latest.difference(written):
             return f"{ours} and {theirs} have different inputs: only one has these values of {label}."
+        if self._draws_in_set_up:
+            return f"{theirs} draws random numbers in its forward pass, so {ours} cannot be compared with it."
         if certainty == "asked":
             return None
         if certainty == "guessed":
@@ -103,7 +105,7 @@ class _Pairs:
         ours = self._kernel.closure(seed, stays_set_up=True)  # last, so that what it sets is what holds
         if theirs:
             self._reference_words, self._has_own_code = theirs.words, theirs.words != ours.words
-        self._latest = ClosurePair(ours, theirs, tape)
+        self._latest, self._draws_in_set_up = ClosurePair(ours, theirs, tape), tape.is_random
         self.benchmark.ref_may_differ = self._latest.has_unshared_inputs
         self._latest.widens_inputs = not self._is_listed and any(map(is_float8, ours.inputs.values()))
         return self._latest

@@ -9,6 +9,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from rooflens.worker.devices.cuda import is_captured
+
 
 class Tape(TorchFunctionMode):
     """Records the differentiable calls of a set-up, since a backward closure needs its forward pass run again."""
@@ -16,13 +18,16 @@ class Tape(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[tuple[Any, Any, Any, Any]] = []
+        self.is_random = False  # one of them drew random numbers, as dropout does
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
         if torch.compiler.is_compiling():  # recording would break its graph
-            return result
+            return func(*args, **(kwargs or {}))
+        before = _generator_state(args)
+        result = func(*args, **(kwargs or {}))
         if any(isinstance(each, torch.Tensor) and each.grad_fn is not None for each in tree_leaves(result)):
             self.calls.append((func, args, kwargs or {}, result))
+            self.is_random |= before is not None and before != _generator_state(args)
         return result
 
 
@@ -46,3 +51,11 @@ class Substitution(TorchFunctionMode):
             self._others.update({id(old): new for old, new in pairs if isinstance(old, torch.Tensor)})
         with self:
             return tree_map(self.other, function())
+
+
+def _generator_state(args: Any) -> list[int] | None:
+    """That of the first argument's device."""
+    first = args[0] if args else None
+    if not isinstance(first, torch.Tensor) or not first.requires_grad or is_captured(first):
+        return None
+    return (torch.cuda.get_rng_state(first.device) if first.is_cuda else torch.get_rng_state()).tolist()

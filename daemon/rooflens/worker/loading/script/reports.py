@@ -87,6 +87,11 @@ class Reports:
         self, point: ReportPoint, configurations: list[ReportConfig], selector: CaseSelector, device: Device
     ) -> Benchmark:
         configuration = point.configuration
+        if missing := point.missing_arguments():
+            raise UsageError(
+                f"Nothing in this file gives the function its `{missing[0]}`. "
+                f"Give it with --sweep {missing[0]}=VALUE, or in the Benchmark's `args`."
+            )
         self._stops_at = next((at for at, run in enumerate(self._runs) if run[2] is configuration.state), None)
         if self.edited.must_stop and self._stops_at is not None:
             self._runs = []
