@@ -70,6 +70,12 @@ def test_a_task_that_accepts_other_answers_leaves_a_mismatch_unchecked(run):
     assert (result.status, result.correct, result.task_check.passed) == ("ok", None, True)
 
 
+def test_a_narrower_type_that_the_task_accepts_is_not_wrong(run):
+    (result,) = run(submission("x.abs().bfloat16()"), sweep=[TESTS, "size=200"]).results
+    assert (result.status, result.correct, result.task_check.passed) == ("ok", None, True)
+    assert "rounding of a narrower type" in result.message
+
+
 def test_a_wrong_test_leaves_no_mean(run):
     assert run(submission("x.abs() + (len(x) == 5)")).geometric_means == []
 

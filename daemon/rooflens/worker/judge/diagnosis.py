@@ -9,8 +9,9 @@ import torch
 from rooflens.worker.judge.closeness import difference, rms
 from rooflens.worker.protocol import Mismatch, Verdict
 
+ROUNDING_SIZED = "The error is the size of"
 TF32_SIZED = (
-    "The error is the size of TF32 or float16 rounding, or of a coarse approximation. If that is meant, "
+    f"{ROUNDING_SIZED} TF32 or float16 rounding, or of a coarse approximation. If that is meant, "
     'set rtol in the decorator. (On float32, tl.dot uses TF32 unless given input_precision="ieee".)'
 )
 
@@ -97,7 +98,7 @@ def _value_cause(got: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor,
     }
     name, limit = coarser.get(precision, ("", 0.0))
     if error < limit:
-        return f"The error is the size of {name} rounding: a step or an accumulator may be too narrow."
+        return f"{ROUNDING_SIZED} {name} rounding: a step or an accumulator may be too narrow."
     return None
 
 

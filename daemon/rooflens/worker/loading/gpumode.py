@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import re
 import sys
 import types
 from collections.abc import Callable, Collection, Mapping
@@ -13,8 +14,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
+from rooflens.worker.common.source_text import decode_source
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError, printable, summarize
+from rooflens.worker.judge.diagnosis import ROUNDING_SIZED
 from rooflens.worker.judge.trials import differs_in_form
 from rooflens.worker.loading import on_host, sweeps
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
@@ -35,6 +38,7 @@ LONGEST_MESSAGE = 400
 
 _Point = dict[str, Any]
 
+_NARROW_TYPES = re.compile(r"(float|fp|bf|tf)(8|16)|tf32|half|autocast|matmul_precision|tl\.dot\(", re.IGNORECASE)
 _NOT_TIMED = "Checked, not timed: it is one of the task's tests."
 _NO_REFERENCE = "The task's reference.py has no ref_kernel, so only the task's own check applies."
 _OTHER_ANSWERS = (
@@ -56,8 +60,9 @@ def load(selector: CaseSelector, workspace: Workspace) -> list[LoadedCase]:
         raise UsageError(
             "The task's reference.py has no generate_input, so there are no inputs to give the submission."
         )
+    text = decode_source(workspace.reads.source(selector.path))
     return [
-        LoadedCase(_case(point, selector, task), partial(_build, kernel, reference, point))
+        LoadedCase(_case(point, selector, task), partial(_build, kernel, reference, text, point))
         for point in _points(task, selector.sweep)
     ]
 
@@ -97,7 +102,7 @@ def _case(point: _Point, selector: CaseSelector, task: Task) -> Case:
     return case
 
 
-def _build(kernel: Any, reference: types.ModuleType, point: _Point, device: Device) -> Benchmark:
+def _build(kernel: Any, reference: types.ModuleType, text: str, point: _Point, device: Device) -> Benchmark:
     keywords = {key: value for key, value in point.items() if key != SUITE}
 
     def make_arguments() -> tuple[Any]:
@@ -110,7 +115,7 @@ def _build(kernel: Any, reference: types.ModuleType, point: _Point, device: Devi
         benchmark.judged_function, benchmark.judged_ref = _in_the_kernels_precision(kernel, benchmark.ref)
     benchmark.not_timed = _NOT_TIMED if point[SUITE] == TESTS else None
     if hasattr(reference, "check_implementation"):
-        check = _OwnCheck(kernel, reference, keywords, device)
+        check = _OwnCheck(kernel, reference, keywords, device, text)
         benchmark.task_check, benchmark.doubt = check.run, check.doubt
     return benchmark
 
@@ -135,8 +140,10 @@ def _in_the_kernels_precision(kernel: Any, ref: Any) -> tuple[Callable[[Any], An
 class _OwnCheck:
     """Runs check_implementation as the task's harness does."""
 
-    def __init__(self, kernel: Any, reference: types.ModuleType, keywords: _Point, device: Device) -> None:
+    def __init__(self, kernel: Any, reference: types.ModuleType, keywords: _Point, device: Device, text: str) -> None:
+        """`text` is the submission's source."""
         self._kernel = kernel
+        self._names_narrow_type = _NARROW_TYPES.search(text) is not None
         self._reference = reference
         self._keywords = keywords
         self._device = device
@@ -160,13 +167,16 @@ class _OwnCheck:
         return TaskCheck(self._passed, printable(said[:LONGEST_MESSAGE]) or None)
 
     def doubt(self, verdict: Verdict, _written: Collection[str]) -> str | None:
-        if self._passed and not self._used_reference:
+        if not self._passed:
+            return None
+        if not self._used_reference:
             return _OTHER_ANSWERS
-        return (
-            f"the task's own check accepts that. {verdict.message}"
-            if self._passed and differs_in_form(verdict)
-            else None
-        )
+        found, is_rounding, _ = f"{verdict.message}".partition(ROUNDING_SIZED)
+        if (
+            is_rounding and self._names_narrow_type
+        ):  # the task sets the precision, and a submission has no rtol of its own
+            return f"only by the rounding of a narrower type, which the task's own check accepts. {found.strip()}"
+        return f"the task's own check accepts that. {verdict.message}" if differs_in_form(verdict) else None
 
     def _watched(self, data: Any, output: Any) -> Any:
         def on_event(frame: types.FrameType, _event: str, _argument: Any) -> None:
