@@ -12,6 +12,7 @@ from rooflens.service.baselines.shared_files import SharedBaseline
 from rooflens.worker.protocol import RAN_ON_HOST, DeviceInfo
 
 CLEARLY_FASTER = 1.02
+ON_THE_CPU = "on the CPU"
 _ALL_SKIPPED = "skipped: too large without a GPU"
 _FAULTS = {"wrong": "wrong", "error": "error", "timeout": "timed out"}
 
@@ -44,7 +45,7 @@ def flags(result: Result) -> list[str]:
 
 
 def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = False) -> str:
-    if len(results) == 1:
+    if len(results) == 1 or all(result.skipped for result in results):
         parts = _single(results[0], brief)
     elif brief:
         parts = _faults(results) or [_sweep_verdict(results), _sweep(results)[0]]
@@ -64,11 +65,15 @@ def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = Fa
     return text.label(" · ".join(["stale", *parts] if stale else parts))
 
 
+def ran_without_gpu(results: Sequence[Result]) -> bool:
+    """Whether this is code for a GPU that ran on the CPU."""
+    on_cpu = (each for each in results if each.device and each.device.kind == "cpu")
+    return any((each.median_us is None and each.correct) or RAN_ON_HOST in each.notes for each in on_cpu)
+
+
 def _place(results: Sequence[Result], device: DeviceInfo | None) -> str:
-    """GPU code that ran without a GPU says so."""
-    is_only_checked = any(each.median_us is None and each.correct for each in results)
-    if device and device.kind == "cpu" and (is_only_checked or any(RAN_ON_HOST in each.notes for each in results)):
-        return "on the CPU"
+    if ran_without_gpu(results):
+        return ON_THE_CPU
     return device.name if device and any(result.median_us for result in results) else ""
 
 
@@ -105,8 +110,6 @@ def _single(result: Result, brief: bool) -> list[str]:
 
 def _sweep(every: Sequence[Result]) -> list[str]:
     ran = [result for result in every if not result.skipped]
-    if not ran:
-        return [_ALL_SKIPPED]
     # A script's reference is a point of its own, and is not what the lens is about.
     results = [result for result in ran if not result.is_reference or result.status != "ok"] or ran
     values = [value for result in results for value in result.params.values()]
@@ -130,7 +133,9 @@ def _sweep(every: Sequence[Result]) -> list[str]:
     # One point that fails its task's check outweighs those that pass.
     telling = [result for result in results if result.fails_task_check] or results
     parts += dict.fromkeys(flag for result in telling for flag in flags(result))
-    return parts + [f"{len(every) - len(ran)} skipped"] * (len(ran) < len(every))
+    skipped = [result for result in every if result.skipped]
+    left_out = [result for result in skipped if not result.is_reference] or skipped
+    return [*parts, f"{len(left_out)} skipped"] if left_out else parts
 
 
 def _sweep_verdict(results: Sequence[Result]) -> str:

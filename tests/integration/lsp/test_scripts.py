@@ -27,6 +27,17 @@ def test_a_report_goes_from_too_large_to_wrong_to_correct(connect, home, tmp_pat
     assert full_size.startswith("Run at full size")
 
 
+def test_a_partly_skipped_report_counts_kernels_and_its_hover_fits(connect, home, tmp_path):
+    write(tmp_path, {"k.py": (text := report(sizes=(4096, 1 << 40)))})
+    client, path = connect(), tmp_path / "k.py"
+    client.open(path)
+    client.click(path).result(PATIENCE)
+    assert "1 point · correct · checked, not timed · 1 skipped" in client.titles(path)[1]
+    hover = client.hover(path, text.split("\n").index("def compare(n, provider):"))
+    assert hover.split("\n")[0].endswith("on the CPU")
+    assert max(map(len, hover.split("```")[1].split("\n"))) <= 86
+
+
 def test_each_bare_call_has_a_lens_of_its_own(connect, home, tmp_path):
     text = (
         f"{HEAD}x = torch.ones(8, device='cuda')\nprint(do_bench(lambda: x.cos()))\nprint(do_bench(lambda: x.sin()))\n"

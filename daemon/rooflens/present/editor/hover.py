@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,13 +11,15 @@ from rooflens.analysis.advice import advise
 from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Baseline, Result
 from rooflens.present import columns, comparison, resources, text
-from rooflens.present.headline import headline
+from rooflens.present.headline import ON_THE_CPU, headline, ran_without_gpu
 from rooflens.present.text import markdown
 from rooflens.service.baselines.shared_files import SharedBaseline
 
 MOST_ROWS = 60
 MOST_KERNELS = 4
+MOST_CHARACTERS = 86  # in a row, before VS Code wraps it
 TRACEBACK_LINES = 14
+_NOT_TIMED = re.compile(": (checked, )?not timed")
 
 
 def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Result] = ()) -> str:
@@ -27,6 +30,7 @@ def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Resu
     """
     first = results[0]
     blocks = [f"**{markdown(first.name).strip()}** · {markdown(headline(results, brief=True))}"]
+    blocks[0] += f" · {ON_THE_CPU}" if ran_without_gpu(results) else ""
     blocks[0] += markdown(f" · on {first.target}") if elsewhere or text.on(first.target) else ""
     if stale:
         blocks.append(f"**Stale:** {markdown(stale)} since this was measured. Benchmark it again.")
@@ -166,7 +170,7 @@ def _points(results: Sequence[Result]) -> list[str]:
         for row, result in zip(rows[1:], results):
             before = units.duration(result.baseline.median_us) if result.baseline else text.UNKNOWN
             row[2:4] = before, columns.change(result)
-    blocks = [text.aligned(rows)]
+    blocks = [text.aligned(_fitted(rows))]
     if bases := dict.fromkeys(text.roof_name(r.roof) for r in results if r.roof and r.pct_roofline):
         beside = [r.pct_measured for r in results if r.pct_datasheet and r.pct_measured]
         span = " to ".join(dict.fromkeys(map(units.percent, (min(beside), max(beside))))) if beside else ""
@@ -187,3 +191,18 @@ def _points(results: Sequence[Result]) -> list[str]:
         if result.message and not result.is_reference:
             by_message.setdefault(result.message, f"At {name}: " if result.status != "ok" else "")
     return blocks + [markdown(where + message) for message, where in list(by_message.items())[:5]]
+
+
+def _fitted(rows: list[list[str]]) -> list[list[str]]:
+    """A table that would wrap loses what its dashes already say, and then its rates."""
+
+    def fits(table: list[list[str]]) -> bool:
+        return max(map(len, text.columns(table, left=len(table[0])).split("\n"))) <= MOST_CHARACTERS
+
+    if fits(rows):
+        return rows
+    shortened = [[*row[:-1], _NOT_TIMED.sub("", row[-1])] for row in rows]
+    kept = [column for column in zip(*shortened) if set(column[1:]) != {text.UNKNOWN}]
+    if not fits([list(row) for row in zip(*kept)]):
+        kept = [column for column in kept if column[0] not in ("GB/s", "TFLOP/s")]
+    return [list(row) for row in zip(*kept)]

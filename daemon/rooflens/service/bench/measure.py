@@ -76,7 +76,8 @@ def failed_result(case: Case, path: str, failure: failures.JobFailure) -> Result
 
 
 def skipped_result(case: Case, path: str, skipped: Skipped) -> Result:
-    return replace(failed_result(case, path, failures.JobFailure("ok", skipping.message(skipped), [])), skipped=True)
+    result = failed_result(case, path, failures.JobFailure("ok", skipping.message(skipped), []))
+    return replace(result, skipped=True, is_reference=case.is_reference)
 
 
 def as_run(point: Point, result: Result, job: BenchJob, transcript: Transcript) -> Run:

@@ -41,7 +41,7 @@ class Skipper:
         for other, skipped in self._too_large:
             is_larger = other.sizes and all(case.sizes.get(name, 0) >= size for name, size in other.sizes.items())
             is_alike = other.series == case.series and (
-                other.provider is None or case.provider in (None, other.provider)
+                other.provider in (None, case.provider) or other.is_reference or case.is_reference
             )
             if is_alike and is_larger and not case.is_test:
                 return skipped

@@ -91,7 +91,8 @@ class Case:
     how_to_count: str | None = field(default=None, compare=False)
     sizes: dict[str, int] = field(default_factory=dict, compare=False)  # those that a sweep can replace
     series: str | None = field(default=None, compare=False)  # equal for cases that differ only in sizes and provider
-    provider: str | None = field(default=None, compare=False)  # of a perf_report, unless it is the reference
+    provider: str | None = field(default=None, compare=False)  # of a perf_report
+    is_reference: bool = field(default=False, compare=False)  # by its provider's name
     is_test: bool = field(default=False, compare=False)  # a task's test, which is checked and not timed
 
 
