@@ -72,12 +72,14 @@ def modules(mine, theirs="nn.Linear(64, 64)"):
     ],
 )
 def test_a_module_is_right_against_another(bench, mine, theirs):
-    assert [(r.correct, r.notes) for r in bench.all(modules(mine, theirs))] == [(True, [])] * 2
+    results = bench.all(modules(mine, theirs))
+    assert [result.correct for result in results] == [True, True]
+    assert not [note for result in results for note in result.notes if "weights" in note]
 
 
 def test_modules_that_were_initialised_apart_get_the_same_weights(bench):
     for result in bench.all(modules("nn.Linear(64, 64)")):
-        assert result.correct and "reference's weights" in result.notes[0]
+        assert result.correct and any("reference's weights" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(

@@ -222,3 +222,10 @@ def _timing_events() -> tuple[torch.cuda.Event, torch.cuda.Event]:
 def is_captured(tensor: torch.Tensor) -> bool:
     """Whether work on it now would become part of a CUDA graph."""
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def generator_state(tensor: torch.Tensor) -> list[int] | None:
+    """That of its device's random numbers, which cannot be read while a graph is captured."""
+    if is_captured(tensor):
+        return None
+    return (torch.cuda.get_rng_state(tensor.device) if tensor.is_cuda else torch.get_rng_state()).tolist()

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rooflens.worker.devices.cuda import is_captured
+from rooflens.worker.devices.cuda import generator_state
 
 
 class Tape(TorchFunctionMode):
@@ -56,6 +56,4 @@ class Substitution(TorchFunctionMode):
 def _generator_state(args: Any) -> list[int] | None:
     """That of the first argument's device."""
     first = args[0] if args else None
-    if not isinstance(first, torch.Tensor) or not first.requires_grad or is_captured(first):
-        return None
-    return (torch.cuda.get_rng_state(first.device) if first.is_cuda else torch.get_rng_state()).tolist()
+    return generator_state(first) if isinstance(first, torch.Tensor) and first.requires_grad else None
