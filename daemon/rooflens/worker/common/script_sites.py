@@ -6,6 +6,7 @@ import ast
 import bisect
 import collections
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,9 @@ REPORT = "perf_report"
 TIMERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
 _MODULE = "triton.testing"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_WORD = re.compile(r"[\w\x80-\U0010ffff]+")
+
+Scope = tuple[ast.stmt, ...]  # the functions and classes around a statement
 
 
 @dataclass
@@ -24,7 +28,7 @@ class Site:
 
     call: ast.Call
     statement: ast.stmt
-    scope: tuple[ast.stmt, ...]  # the functions and classes around it
+    scope: Scope
     is_report: bool
     function: Function | None = None  # the one that a report is of, if it is in this file
     name: str = ""
@@ -40,10 +44,10 @@ class Site:
 
 class Script:
     def __init__(self, text: str, tree: ast.Module) -> None:
-        self._tree = tree
+        self._lines = unicodedata.normalize("NFKC", text).split("\n")  # as Python reads names
         self._statements = list(_statements(tree))
         self._aliases = _aliases(node for node, _ in self._statements)
-        uses = list(self._uses(text))
+        uses = list(self._uses())
         self.reports = [site for site in uses if site.is_report]
         self.timers = [site for site in uses if not site.is_report]
         self.reports += self._wrapped_reports(text)
@@ -56,17 +60,18 @@ class Script:
         _name_timers(bare)
         return sorted([*filter(self._is_reached, self.reports), *bare], key=lambda site: site.lines)
 
-    def callers(self, scopes: Collection[tuple[ast.stmt, ...]]) -> set[str]:
+    def callers(self, scopes: Collection[Scope]) -> set[str]:
         """The names whose use may run code in these scopes. A method's is written with a dot before it."""
         in_reports = {id(site.function) for site in self.reports}
         names = {name for scope in scopes if scope and id(scope[-1]) not in in_reports for name in _names_of(scope)}
-        while more := {
-            name
-            for node, given, used in self._references
-            if id(node) not in in_reports and used & names
-            for name in given - names
-        }:
-            names |= more
+        pending = list(names)
+        while pending:
+            name = pending.pop()
+            for node, scope, user in self._users.get(name.lstrip("."), ()):
+                more = _given_by(node, scope) - names
+                if more and id(node) not in in_reports and name in mentions(user):
+                    names |= more
+                    pending += more
         return names
 
     def functions_named(self, names: Collection[str]) -> list[Function]:
@@ -78,19 +83,15 @@ class Script:
         ]
 
     @cached_property
-    def _references(self) -> list[tuple[ast.stmt, set[str], set[str]]]:
-        """Each function or alias, with the names that it gives and those that it uses."""
-        found: list[tuple[ast.stmt, set[str], set[str]]] = []
+    def _users(self) -> dict[str, list[tuple[ast.stmt, Scope, ast.stmt | ast.expr]]]:
+        """Each function or alias, its scope and its code, by the words on its lines: walking them all is too slow."""
+        found = collections.defaultdict(list)
         for node, scope in self._statements:
-            if isinstance(node, _FUNCTIONS):
-                found.append((node, _names_of((*scope, node)), mentions(node)))
-            elif isinstance(node, (ast.Assign, ast.For)):
-                targets, value = (
-                    (node.targets, node.value) if isinstance(node, ast.Assign) else ([node.target], node.iter)
-                )
-                if not isinstance(value, ast.Call) or _last_name(value.func) in ("partial", "items", "values"):
-                    found.append((node, {name for target in targets for name in mentions(target)}, mentions(value)))
-        return found
+            if user := node if isinstance(node, _FUNCTIONS) else _aliased(node):
+                first = min(each.lineno for each in [user, *getattr(user, "decorator_list", ())])
+                for word in set(_WORD.findall("\n".join(self._lines[first - 1 : user.end_lineno]))):
+                    found[word].append((node, scope, user))
+        return dict(found)
 
     @cached_property
     def _called_at_top(self) -> set[str]:
@@ -101,10 +102,10 @@ class Script:
     def _is_reached(self, site: Site) -> bool:
         return not site.scope or bool(self.callers([site.scope]) & self._called_at_top)
 
-    def _uses(self, text: str) -> Iterator[Site]:
+    def _uses(self) -> Iterator[Site]:
         names = {*TIMERS, REPORT, *(name for name, meaning in self._aliases.items() if meaning.count(".") == 2)}
         pattern = re.compile("|".join(map(re.escape, names)))
-        lines = [number for number, line in enumerate(text.split("\n"), 1) if pattern.search(line)]
+        lines = [number for number, line in enumerate(self._lines, 1) if pattern.search(line)]
         for node, scope in self._statements:
             for part in own_expressions(node):
                 first = bisect.bisect_left(lines, part.lineno)
@@ -123,7 +124,7 @@ class Script:
             if isinstance(decorator, ast.Call)
         ]
 
-    def _uses_in(self, part: ast.expr, node: ast.stmt, scope: tuple[ast.stmt, ...]) -> Iterator[Site]:
+    def _uses_in(self, part: ast.expr, node: ast.stmt, scope: Scope) -> Iterator[Site]:
         prefix = _prefix(scope)
         if isinstance(node, _FUNCTIONS):  # a do_bench here is an autotuner's
             if isinstance(part, ast.Call) and self._meaning(part) == REPORT:
@@ -147,8 +148,8 @@ def mentions(node: ast.AST) -> set[str]:
     return names | {f".{each.attr}" for each in parts if isinstance(each, ast.Attribute)}
 
 
-def _statements(tree: ast.Module) -> Iterator[tuple[ast.stmt, tuple[ast.stmt, ...]]]:
-    pending: list[tuple[ast.stmt, tuple[ast.stmt, ...]]] = [(node, ()) for node in reversed(tree.body)]
+def _statements(tree: ast.Module) -> Iterator[tuple[ast.stmt, Scope]]:
+    pending: list[tuple[ast.stmt, Scope]] = [(node, ()) for node in reversed(tree.body)]
     while pending:  # not recursive: a long elif chain nests as deep as it is long
         node, scope = pending.pop()
         yield node, scope
@@ -160,12 +161,25 @@ def _prefix(scope: Iterable[ast.stmt]) -> str:
     return "".join(f"{getattr(owner, 'name', '')}." for owner in scope)
 
 
-def _names_of(scope: tuple[ast.stmt, ...]) -> set[str]:
+def _names_of(scope: Scope) -> set[str]:
     """What its innermost function is called by."""
     *outer, name = ["", *(getattr(owner, "name", "") for owner in scope)]
     if len(scope) > 1 and isinstance(scope[-2], ast.ClassDef):
         return {outer[-1]} if name.startswith("__") else {f".{name}"}
     return {name}
+
+
+def _aliased(node: ast.stmt) -> ast.expr | None:
+    """What an assignment or a loop gives a name to, if that may be a function."""
+    value = node.value if isinstance(node, ast.Assign) else node.iter if isinstance(node, ast.For) else None
+    is_result = isinstance(value, ast.Call) and _last_name(value.func) not in ("partial", "items", "values")
+    return None if is_result else value
+
+
+def _given_by(node: ast.stmt, scope: Scope) -> set[str]:
+    if isinstance(node, ast.Assign):
+        return {name for target in node.targets for name in mentions(target)}
+    return mentions(node.target) if isinstance(node, ast.For) else _names_of((*scope, node))
 
 
 def _aliases(statements: Iterator[ast.stmt]) -> dict[str, str]:
