@@ -4,12 +4,25 @@ VENV := .venv/installed
 NODE_MODULES := vscode-extension/node_modules/.package-lock.json
 NPM := npm --prefix vscode-extension
 
-.PHONY: demo test test-fast lint test-python test-editor vsix editor benchmarks screenshot gpu-check
+.PHONY: demo test all-tools python-test-tools test-fast lint test-python test-editor vsix editor benchmarks screenshot gpu-check
 
 demo: $(VENV)
 	$(BIN)/rooflens bench examples
 
-test: lint test-python test-editor
+# pip keeps one core busy for minutes, so the rest is installed beside it.
+test:
+	$(MAKE) --jobs=2 $(VENV) all-tools $(NODE_MODULES)
+	$(MAKE) lint test-python test-editor
+
+# One after the other: both use apt.
+all-tools: python-test-tools
+	scripts/install-editor.sh
+
+python-test-tools:
+	scripts/install-servers.sh
+	scripts/install-nsight.sh
+	scripts/install-pythons.sh
+	scripts/install-terminal-editors.sh
 
 lint: $(VENV) $(NODE_MODULES)
 	$(BIN)/ruff check .
@@ -22,12 +35,8 @@ lint: $(VENV) $(NODE_MODULES)
 test-fast: $(VENV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/unit tests/invariants -m 'not processes' -n 2 --dist worksteal
 
-test-python: $(VENV)
+test-python: $(VENV) python-test-tools
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
-	scripts/install-servers.sh
-	scripts/install-nsight.sh
-	scripts/install-pythons.sh
-	scripts/install-terminal-editors.sh
 	$(BIN)/pytest -q --ignore tests/gpu -n 2 --dist loadfile
 
 test-editor: $(VENV) vsix editor
