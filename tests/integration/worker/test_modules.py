@@ -73,13 +73,13 @@ def modules(mine, theirs="nn.Linear(64, 64)"):
 )
 def test_a_module_is_right_against_another(bench, mine, theirs):
     results = bench.all(modules(mine, theirs))
-    assert [result.correct for result in results] == [True, True]
-    assert not [note for result in results for note in result.notes if "weights" in note]
+    # Tests that run beside this one may keep the cores busy.
+    assert [(r.correct, [note for note in r.notes if "cores busy" not in note]) for r in results] == [(True, [])] * 2
 
 
 def test_modules_that_were_initialised_apart_get_the_same_weights(bench):
     for result in bench.all(modules("nn.Linear(64, 64)")):
-        assert result.correct and any("reference's weights" in note for note in result.notes)
+        assert result.correct and "reference's weights" in result.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,13 @@ def found(text, previous=()):
         (f"{HEAD}def inner(): do_bench(f)\ndef main(): inner()\nif __name__ == '__main__': main()\n", ["inner.do_bench"]),
         (f"{HEAD}def timed(f): do_bench(f)\n@timed\ndef g(): pass\ng()\n", ["timed.do_bench"]),
         (f"{HEAD}def in_µs(): do_bench(f)\nrun = in_µs\nrun()\n", ["in_\u03bcs.do_bench"]),
+        (f"{HEAD}def library(): do_bench(f)\n", []),
         (f"{HEAD}def library(): do_bench(f)\ndef main(): print('library')\nmain()\n", []),
         (f"{HEAD}@triton.autotune(C, [], do_bench=lambda f, **_: do_bench(f))\ndef k(): pass\n", []),
         ("from mine import do_bench\ndo_bench(f)\n", []),
         ("import triton\ntext = 'triton.testing.do_bench(f)'  # triton.testing.perf_report(C)\n", []),
     ],
-    ids=range(14),
+    ids=range(15),
 )  # fmt: skip
 def test_what_gets_a_lens(text, names):
     assert found(text) == names
