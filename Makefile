@@ -14,7 +14,7 @@ test:
 	$(MAKE) --jobs=2 $(VENV) all-tools $(NODE_MODULES)
 	$(MAKE) lint test-python test-editor
 
-# One after the other: both use apt.
+# In sequence, since install-servers.sh and install-editor.sh both take apt's lock.
 all-tools: python-test-tools
 	scripts/install-editor.sh
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rooflens.discovery.syntax import without_strings_and_comments
-from rooflens.worker.common.syntax import top_level_statements
+from rooflens.worker.common.syntax import first_line, top_level_statements
 
 _DEFINITION = re.compile(r"(?:class|def)[ \t]+(\w+)|(\w+)[ \t]*=")
 _LIBRARIES = ("torch", "triton", "typing", "math", "numpy")  # a star import of these brings no problem
@@ -29,8 +29,7 @@ def bindings_of(text: str, tree: ast.Module | None, any_value: bool = False) -> 
 
 def _bindings(tree: ast.Module, any_value: bool) -> Iterator[Binding]:
     for _, node in top_level_statements(tree):
-        first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
-        lines = first, node.lineno, node.end_lineno or node.lineno
+        lines = first_line(node), node.lineno, node.end_lineno or node.lineno
         if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
             yield Binding(node.name, *lines)
         elif isinstance(node, ast.Assign) and (

@@ -14,6 +14,7 @@ from functools import cached_property
 
 from rooflens.discovery.runnable import Runnable
 from rooflens.discovery.syntax import parse
+from rooflens.worker.common.syntax import first_line
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _DYNAMIC_LOOKUPS = frozenset(("globals", "locals", "eval", "exec", "modules"))
@@ -92,8 +93,7 @@ class Fingerprints:
 
 
 def _statement(node: ast.stmt, lines: list[str]) -> _Statement:
-    first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
-    key = "\n".join([str(node.col_offset), *lines[first - 1 : node.end_lineno]])
+    key = "\n".join([str(node.col_offset), *lines[first_line(node) - 1 : node.end_lineno]])
     if key not in _statements:
         if len(_statements) >= _CACHE_SIZE:
             _statements.clear()

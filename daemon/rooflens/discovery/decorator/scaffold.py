@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from rooflens.discovery.runnable import Runnable
 from rooflens.discovery.syntax import dotted_name
+from rooflens.worker.common.syntax import first_line
 
 _TENSOR = "torch.randn(1024, 1024, device=rooflens.device())"
 _DECORATOR = """\
@@ -21,7 +22,7 @@ _BY_ANNOTATION = {"int": "1024", "float": "1.0", "bool": "False"}
 def insertions(tree: ast.Module, kernels: Sequence[Runnable], line: int) -> list[tuple[int, str]]:
     """Text to put before lines, to decorate the top-level function at `line`. Empty if there is none."""
     function = next(
-        (n for n in tree.body if isinstance(n, ast.FunctionDef) and _first_line(n) <= line <= (n.end_lineno or 0)),
+        (n for n in tree.body if isinstance(n, ast.FunctionDef) and first_line(n) <= line <= (n.end_lineno or 0)),
         None,
     )
     if function is None or any(kernel.line == function.lineno for kernel in kernels):
@@ -33,7 +34,7 @@ def insertions(tree: ast.Module, kernels: Sequence[Runnable], line: int) -> list
     values = [_BY_ANNOTATION.get(dotted_name(a.annotation) if a.annotation else "", _TENSOR) for a in required]
     arguments = "".join(f"        {value},  # {argument.arg}\n" for value, argument in zip(values, required))
     factory = f"(\n{arguments}    )" if arguments else "()"
-    start = _first_line(function)
+    start = first_line(function)
     decorator = _DECORATOR.format(factory=factory)
 
     before = [node for node in tree.body if node.lineno < start]
@@ -49,7 +50,3 @@ def insertions(tree: ast.Module, kernels: Sequence[Runnable], line: int) -> list
 
 def _is_import(node: ast.stmt) -> bool:
     return isinstance(node, (ast.Import, ast.ImportFrom))
-
-
-def _first_line(function: ast.FunctionDef) -> int:
-    return function.decorator_list[0].lineno if function.decorator_list else function.lineno

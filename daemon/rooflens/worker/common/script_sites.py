@@ -11,13 +11,13 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from rooflens.worker.common.syntax import Function, blocks_of, own_expressions
+from rooflens.worker.common.syntax import Function, blocks_of, first_line, own_expressions
 
 REPORT = "perf_report"
 TIMERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
 _MODULE = "triton.testing"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_WORD = re.compile(r"[\w\x80-\U0010ffff]+")
+_WORD = re.compile(r"[\w\x80-\U0010ffff]+")  # \w alone leaves out the combining marks that a name may have
 
 Scope = tuple[ast.stmt, ...]  # the functions and classes around a statement
 
@@ -38,7 +38,7 @@ class Site:
         """The first, that of `def` or the call, and the last."""
         node = self.statement
         if isinstance(node, _FUNCTIONS):
-            return node.decorator_list[0].lineno, node.lineno, node.end_lineno or node.lineno
+            return first_line(node), node.lineno, node.end_lineno or node.lineno
         return self.call.lineno, self.call.lineno, self.call.end_lineno or self.call.lineno
 
 
@@ -67,9 +67,9 @@ class Script:
         pending = list(names)
         while pending:
             name = pending.pop()
-            for node, scope, user in self._users.get(name.lstrip("."), ()):
-                more = _given_by(node, scope) - names
-                if more and id(node) not in in_reports and name in mentions(user):
+            for node, scope, code in self._definitions_by_word.get(name.lstrip("."), ()):
+                more = _names_defined_by(node, scope) - names
+                if more and id(node) not in in_reports and name in mentions(code):
                     names |= more
                     pending += more
         return names
@@ -83,14 +83,14 @@ class Script:
         ]
 
     @cached_property
-    def _users(self) -> dict[str, list[tuple[ast.stmt, Scope, ast.stmt | ast.expr]]]:
-        """Each function or alias, its scope and its code, by the words on its lines: walking them all is too slow."""
+    def _definitions_by_word(self) -> dict[str, list[tuple[ast.stmt, Scope, ast.stmt | ast.expr]]]:
+        """The functions and aliases whose text has each word, so that only those need their syntax tree searched."""
         found = collections.defaultdict(list)
         for node, scope in self._statements:
-            if user := node if isinstance(node, _FUNCTIONS) else _aliased(node):
-                first = min(each.lineno for each in [user, *getattr(user, "decorator_list", ())])
-                for word in set(_WORD.findall("\n".join(self._lines[first - 1 : user.end_lineno]))):
-                    found[word].append((node, scope, user))
+            code = node if isinstance(node, _FUNCTIONS) else _assigned_value(node)
+            if code is not None:
+                for word in set(_WORD.findall("\n".join(self._lines[first_line(code) - 1 : code.end_lineno]))):
+                    found[word].append((node, scope, code))
         return dict(found)
 
     @cached_property
@@ -169,14 +169,14 @@ def _names_of(scope: Scope) -> set[str]:
     return {name}
 
 
-def _aliased(node: ast.stmt) -> ast.expr | None:
+def _assigned_value(node: ast.stmt) -> ast.expr | None:
     """What an assignment or a loop gives a name to, if that may be a function."""
     value = node.value if isinstance(node, ast.Assign) else node.iter if isinstance(node, ast.For) else None
     is_result = isinstance(value, ast.Call) and _last_name(value.func) not in ("partial", "items", "values")
     return None if is_result else value
 
 
-def _given_by(node: ast.stmt, scope: Scope) -> set[str]:
+def _names_defined_by(node: ast.stmt, scope: Scope) -> set[str]:
     if isinstance(node, ast.Assign):
         return {name for target in node.targets for name in mentions(target)}
     return mentions(node.target) if isinstance(node, ast.For) else _names_of((*scope, node))

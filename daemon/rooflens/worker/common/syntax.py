@@ -23,6 +23,11 @@ def top_level_statements(module: ast.Module) -> Iterator[tuple[list[ast.stmt], a
             pending += [(inner, child) for inner in reversed(blocks) for child in reversed(inner)]
 
 
+def first_line(node: ast.stmt | ast.expr) -> int:
+    """A definition starts at its first decorator."""
+    return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
+
+
 def blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:
     """The lists of statements in a compound statement, in the order of the source."""
     if not hasattr(node, "body") and not hasattr(node, "cases"):

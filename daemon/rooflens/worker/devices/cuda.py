@@ -225,7 +225,7 @@ def is_captured(tensor: torch.Tensor) -> bool:
 
 
 def generator_state(tensor: torch.Tensor) -> list[int] | None:
-    """That of its device's random numbers, which cannot be read while a graph is captured."""
+    """The random state of the tensor's device. None during graph capture, which forbids reading it."""
     if is_captured(tensor):
         return None
     return (torch.cuda.get_rng_state(tensor.device) if tensor.is_cuda else torch.get_rng_state()).tolist()
