@@ -88,11 +88,12 @@ class Helix(Terminal):
     command = "hx"
 
     def act(self, title):
-        """Through the menu of code actions, which is there once the server has started."""
+        """Through the menu of code actions, which is there once the server has started and been sent the file."""
 
         def offered():
             self.press("Space", "a")
-            return self.shows("Benchmark this kernel|No configured language server")[0].startswith("Benchmark")
+            answer = self.shows("Benchmark this kernel|No configured language server|No code actions available")
+            return answer[0].startswith("Benchmark")
 
         wait_for(offered)
         rows = self.screen().split("\n")
