@@ -110,12 +110,12 @@ def labelled(dtype):
 
 
 @case(labelled(F32), lambda x, labels: both_ways(F.cross_entropy(x, labels)))
-def sound_liger_cross_entropy(x, labels):
+def layout__liger_cross_entropy(x, labels):
     return both_ways(LigerCrossEntropyFunction.apply(x.clone(), labels, None)[0])
 
 
 @case(labelled(BF16), lambda x, labels: both_ways(F.cross_entropy(x.float(), labels, label_smoothing=0.1).to(x.dtype)))
-def sound_liger_smoothed_cross_entropy_bfloat16(x, labels):
+def layout__liger_smoothed_cross_entropy_bfloat16(x, labels):
     return both_ways(LigerCrossEntropyFunction.apply(x.clone(), labels, None, -100, 0.0, 0.1)[0].to(x.dtype))
 
 

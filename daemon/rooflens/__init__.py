@@ -7,7 +7,7 @@ __all__ = ["benchmark", "check", "device", "measure", "run"]
 
 TYPE_CHECKING = False  # `typing` alone takes longer to import than all of this module
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from os import PathLike
     from typing import Any, Literal, TypeVar
 
@@ -37,6 +37,7 @@ def benchmark(
     rtol: float | None = None,
     atol: float | None = None,
     cache: Literal["cold", "warm"] | None = None,
+    assume: Sequence[str] | None = None,
 ) -> Callable[[_Kernel], _Kernel]:
     """Offer a function for benchmarking, and return it unchanged.
 
@@ -53,6 +54,7 @@ def benchmark(
         rtol: Relative tolerance, in place of the one derived from the reference's own error.
         atol: Absolute tolerance, likewise.
         cache: "cold" flushes the cache before each call (the GPU default); "warm" does not.
+        assume: Kinds of hazard that do not apply, such as ["layout"].
     """
     options = dict(locals())
     register = _register(options) if _register else None

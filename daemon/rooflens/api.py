@@ -22,6 +22,7 @@ FLAGS = (
     "against",
     "compare",
     "threshold",
+    "check",
     "sweep",
     "problem",
     "ref",

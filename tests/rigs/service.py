@@ -38,8 +38,8 @@ class Bench(Observer):
         self.target, self.include = None, ()
 
     def handle(self, kind, buffers=None, **fields):
-        """Raises the response's error, unless that is the kernel's own failure."""
-        fields = {"device": "cpu", "timeout": 120, "include": list(self.include), **fields}
+        """Raises the response's error, unless that is the kernel's own failure. Hazards are sought only if asked."""
+        fields = {"device": "cpu", "timeout": 120, "check": "basic", "include": list(self.include), **fields}
         editor = EditorContext([self.folder], buffers, python=self.target and self.target.python) if buffers else None
         request = kind.parse({**fields, "target": self.target.name if self.target else LOCAL})
         with self._defining_target():

@@ -8,8 +8,11 @@ from rigs.kernels import kernel
 # So a version's time is set by its text, however busy the machine is.
 SPIN = """
 if not hasattr(time, "spun"):
-    time.spun, real_clock = 0, time.perf_counter_ns
-    time.perf_counter_ns = lambda: real_clock() // 50 + time.spun
+    import sys
+    time.spun, clock = 0, lambda: time.perf_counter_ns() // 50 + time.spun
+    timers = sys.modules["rooflens.worker.devices.base"]
+    timers.time = type(time)("simulated")
+    timers.time.perf_counter_ns = clock
 def spin(microseconds):
     time.spun += int(1000 * microseconds)
 """

@@ -14,7 +14,7 @@ import type { Status, StatusItem } from "./status";
 export const REPORT_COMMAND = "rooflens.report";
 // Native sources are synchronised so that a kernel builds from their unsaved text.
 const NATIVE = "cu,cuh,hip,c,cc,cpp,h,hpp,metal,ptx";
-const PASSED_ON = ["target", "include", "device", "timeout", "threshold", "benchOnSave", "arch"];
+const PASSED_ON = ["target", "include", "device", "timeout", "threshold", "check", "benchOnSave", "arch"];
 const NOT_FOUND =
   "Rooflens found no Python 3.10 or later to run its language server; the log says what it tried. " +
   "Select an interpreter, or set rooflens.python. Then run Rooflens: Restart.";

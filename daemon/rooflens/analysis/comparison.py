@@ -36,7 +36,11 @@ class Figures:
 
 def setup(result: Result) -> str | None:
     """The result's setup, which must be equal for a comparison. None if the result cannot be compared at all."""
-    if result.status != "ok" or not (result.median_us and result.device and result.conditions):
+    if (
+        result.status != "ok"
+        or result.is_far_past_roof
+        or not (result.median_us and result.device and result.conditions)
+    ):
         return None
     return f"{result.device.hardware}; {result.conditions.cache} cache; inputs {result.signature}"
 

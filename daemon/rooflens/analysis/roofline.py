@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rooflens.analysis import bandwidth
 from rooflens.analysis.peaks import Peaks, Rate
-from rooflens.model.results import Basis, Result, Roof
+from rooflens.model.results import FAR_PAST_PCT, Basis, Result, Roof
 from rooflens.worker.protocol import Ceilings, DeviceInfo, Work
 
 # The rates that can serve each kind of arithmetic, in order. If a card lacks one unit, the next is used.
@@ -76,8 +76,10 @@ def place(timed: Timed, ceilings: Ceilings, peaks: Peaks, measured_at: str | Non
 
 def placed(result: Result, placement: Placement) -> Result:
     roof = next(iter(placement.roofs), None)
+    is_past = roof is not None and (roof.pct or 0) > FAR_PAST_PCT
     return replace(
         result,
+        speedup_vs_ref=None if is_past else result.speedup_vs_ref,
         pct_roofline=roof.pct if roof else None,
         bound=roof.bound if roof else None,
         roof=roof,
@@ -147,7 +149,12 @@ def _notes(roof: Roof, work: Work) -> list[str]:
     notes = []
     if work.bytes is None or (work.flops != 0 and not roof.tflops and roof.basis == "measured") or work.flops is None:
         notes.append(f"Only the {roof.bound} roof is known. If the other binds, the true percentage is higher.")
-    if (roof.pct or 0) > 100.5:
+    if (roof.pct or 0) > FAR_PAST_PCT:
+        notes.append(
+            "No kernel does this much work so fast, so it has no speed-up and is no baseline. If it rightly does less "
+            "than is counted, declare flops_per_call and bytes_per_call; if it uses a faster unit, peak_tflops."
+        )
+    elif (roof.pct or 0) > 100.5:
         rival = (
             "the card may be clocked above its datasheet"
             if roof.basis == "datasheet"

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from rooflens.config.files import read_bounded
 from rooflens.config.toml_files import parse_toml
 from rooflens.errors import CannotRun, explain_invalid
+from rooflens.worker.protocol import CheckLevel, HazardKind
 
 MOST_TARGETS = 32
 LARGEST_PROJECT_FILE_MB = 16
@@ -33,6 +34,8 @@ class Settings(BaseModel):
     target: list[str] | None = Field(default=None, max_length=MOST_TARGETS)
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     threshold: float | None = Field(default=None, gt=0, le=1000)
+    check: CheckLevel | None = None
+    assume: list[HazardKind] | None = None
     arch: str | None = None
     nvcc_flags: list[str] | None = None
     include: list[str] | None = None

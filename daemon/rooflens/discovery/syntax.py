@@ -36,3 +36,8 @@ def dotted_name(node: ast.expr) -> str:
 def without_strings_and_comments(text: str) -> str:
     """Every line keeps its number."""
     return _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
+
+
+def code_point_column(line: str, offset: int | None) -> int:
+    """`ast` counts columns in UTF-8 bytes. No offset is the line's end."""
+    return len(line.encode(errors="replace")[:offset].decode(errors="ignore"))

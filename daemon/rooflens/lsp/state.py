@@ -32,6 +32,7 @@ class ShownRuns(KernelRuns):
     options: JobOptions | None = None
     request: BenchRequest | None = None
     options_changed: bool = False
+    is_running: bool = False  # its figures are final, and its command goes on
 
 
 @dataclass

@@ -12,14 +12,19 @@ from rooflens.worker.protocol import (
     SUITE,
     TASK_FILE,
     CacheMode,
+    CheckLevel,
     DeviceInfo,
     Environment,
+    Hazard,
+    HazardKind,
     Location,
     Mismatch,
     Resources,
     Scalar,
     TaskCheck,
 )
+
+FAR_PAST_PCT = 400.0  # skipping masked work or a faster algorithm commonly gives up to three times the roof
 
 Status = Literal["ok", "wrong", "error", "timeout"]
 Bound = Literal["memory", "compute"]
@@ -92,6 +97,19 @@ class Comparison:
 
 
 @dataclass
+class TrialSummary:
+    """How far the search for hazards went."""
+
+    check: CheckLevel
+    assume: list[HazardKind]  # by a setting
+    budget_seconds: float
+    seconds: float = 0.0
+    ran: int = 0
+    unfinished: int | None = 0  # that the time or a crash left; None if they could not even be planned
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Result:
     name: str
     function: str
@@ -153,6 +171,17 @@ class Result:
     is_reference: bool = False  # the provider that a script's others are checked against
     skipped: bool = False  # too large to check without a GPU
     task_check: TaskCheck | None = None
+    hazards: list[Hazard] = field(default_factory=list)
+    trials: TrialSummary | None = None
+
+    @property
+    def is_far_past_roof(self) -> bool:
+        """Such a result has no speed-up, and is neither compared nor a baseline."""
+        return (self.pct_roofline or 0) > FAR_PAST_PCT
+
+    @property
+    def awaits_trials(self) -> bool:
+        return self.status == "ok" and bool(self.signature) and not self.is_reference and self.trials is None
 
     @property
     def fails_task_check(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rooflens.analysis import units
 from rooflens.model.results import Result
-from rooflens.present import comparison, text
+from rooflens.present import comparison, hazards, text
 from rooflens.present.headline import flags, verdict
 from rooflens.present.text import UNKNOWN
 
@@ -15,7 +15,9 @@ def cells(result: Result) -> list[str]:
     roofline = None if result.pct_roofline is None else f"{units.percent(result.pct_roofline)} {result.bound}"
     speedup = None if result.speedup_vs_ref is None else f"{units.figure(result.speedup_vs_ref)}×"
     rates = [None if rate is None else units.figure(rate) for rate in (result.gbps, result.tflops)]
-    summary = ", ".join([verdict(result).replace(" · ", ": "), *flags(result)])
+    summary = ", ".join(
+        [verdict(result).replace(" · ", ": "), *("hazard" for _ in hazards.brief([result])), *flags(result)]
+    )
     return [cell or UNKNOWN for cell in (text.latency(result), *rates, roofline, speedup, summary)]
 
 

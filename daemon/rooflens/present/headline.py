@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rooflens.analysis import units
 from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Result
-from rooflens.present import comparison, text
+from rooflens.present import comparison, hazards, text
 from rooflens.service.baselines.shared_files import SharedBaseline
 from rooflens.worker.protocol import RAN_ON_HOST, DeviceInfo
 
@@ -35,6 +35,7 @@ def flags(result: Result) -> list[str]:
     warm_gpu = result.conditions and result.conditions.cache == "warm" and result.device and result.device.kind != "cpu"
     cold_cpu = result.conditions and result.conditions.cache == "cold" and result.device and result.device.kind == "cpu"
     named = (
+        ("far past the roof", result.is_far_past_roof),
         ("unstable", unstable),
         ("launch-bound", result.launch_bound),
         ("warm cache", warm_gpu),
@@ -48,7 +49,7 @@ def headline(results: Sequence[Result], *, stale: bool = False, brief: bool = Fa
     if len(results) == 1 or all(result.skipped for result in results):
         parts = _single(results[0], brief)
     elif brief:
-        parts = _faults(results) or [_sweep_verdict(results), _sweep(results)[0]]
+        parts = _faults(results) or [_sweep_verdict(results), _sweep(results)[0], *_hazards(results, brief)]
     else:
         parts = _sweep(results)
     change = comparison.versus(results[0]) if len(results) == 1 else comparison.over_sweep(results)
@@ -105,7 +106,11 @@ def _single(result: Result, brief: bool) -> list[str]:
         parts.append(units.percent(result.pct_roofline) + (" roof" if brief else f" of roofline ({result.bound})"))
     if result.speedup_vs_ref is not None:
         parts.append(f"{units.figure(result.speedup_vs_ref)}× {result.reference}")
-    return [*parts, verdict(result), *flags(result)]
+    return [*parts, verdict(result), *_hazards([result], brief), *flags(result)]
+
+
+def _hazards(results: Sequence[Result], brief: bool) -> list[str]:
+    return ["hazard" if brief else summary for summary in hazards.brief(results)]
 
 
 def _sweep(every: Sequence[Result]) -> list[str]:
@@ -130,6 +135,7 @@ def _sweep(every: Sequence[Result]) -> list[str]:
     parts += [f"geometric mean {units.duration(mean.geomean_us)}" for mean in geometric_means(every)]
     if all(result.status == "ok" for result in results):
         parts.append(_sweep_verdict(results))
+    parts += _hazards(results, brief=False)
     # One point that fails its task's check outweighs those that pass.
     telling = [result for result in results if result.fails_task_check] or results
     parts += dict.fromkeys(flag for result in telling for flag in flags(result))

@@ -29,7 +29,10 @@ class Observer:
         pass
 
     def kernel(self, runs: KernelRuns, options: JobOptions) -> None:
-        """All of one kernel's points have run. Part of a sweep would read as the whole of it."""
+        """All of one kernel's points have run. Part of a sweep would read as the whole of it.
+
+        It is called again whenever their hazards have been added.
+        """
 
     async def choose_architecture(self) -> str | None:
         """Asked when there is no GPU to take one from."""

@@ -11,6 +11,7 @@ from rooflens.config.paths import settings_path
 from rooflens.config.settings import Settings, read_project_settings, resolve_includes
 from rooflens.targets.early_start import default_python
 from rooflens.targets.target import LOCAL, IncludePattern, SyncOptions, Target
+from rooflens.worker.protocol import CheckLevel, HazardKind
 
 if TYPE_CHECKING:
     from rooflens.targets.definitions import Definitions
@@ -29,6 +30,8 @@ class JobOptions:
     arch: str | None = None
     nvcc_flags: tuple[str, ...] = ()
     sync: SyncOptions = field(default_factory=SyncOptions)
+    check: CheckLevel = "normal"
+    assume: tuple[HazardKind, ...] = ()
 
     @property
     def place(self) -> Place:
@@ -56,6 +59,8 @@ def resolve_options(near: Path, python: str | None, *choices: Settings) -> list[
         next((choice.arch for choice in ranked if choice.arch), None),
         next((tuple(choice.nvcc_flags) for choice in ranked if choice.nvcc_flags), ()),
         SyncOptions(tuple(include), here),
+        next((choice.check for choice in ranked if choice.check), "normal"),
+        next((tuple(choice.assume) for choice in ranked if choice.assume), ()),
     )
     return [shared if name == LOCAL else replace(shared, target=definitions().target(name, here)) for name in names]
 

@@ -38,6 +38,10 @@ def clear(database: Transaction, path: str, kernel: str, target: str) -> int:
     return database.execute(f"DELETE FROM baselines WHERE {_IS_KERNEL}", (path, kernel, target)).rowcount
 
 
+def clear_setup(database: Transaction, point: Point, setup: str) -> None:
+    database.execute(f"DELETE FROM baselines WHERE {IS_POINT} AND setup = ?", (*point, setup))
+
+
 def clear_version(database: Transaction, point: Point, version: str) -> None:
     """Clears this version as a baseline at every point of the kernel, once it has proved wrong on this target."""
     query = f"DELETE FROM baselines WHERE {_IS_KERNEL} AND run IN (SELECT id FROM runs WHERE version = ?)"

@@ -108,6 +108,13 @@ def recent(database: Transaction, point: Point, most: int) -> list[Result]:
     return [record.result for record in records if record]
 
 
+def of_version(database: Transaction, point: Point, version: str, most: int) -> list[Result]:
+    """The latest first."""
+    query = f"SELECT id, path, record FROM runs WHERE {IS_POINT} AND version = ? ORDER BY id DESC LIMIT ?"
+    records = [_read_record(database, *row) for row in database.execute(query, (*point, version, most)).fetchall()]
+    return [record.result for record in records if record]
+
+
 def medians(database: Transaction, point: Point, in_setup: str, most: int) -> list[float]:
     """The point's most recent medians in this setup, oldest first."""
     query = f"SELECT median_us FROM runs WHERE {IS_POINT} AND setup = ? ORDER BY id DESC LIMIT ?"

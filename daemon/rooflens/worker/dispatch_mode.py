@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -33,3 +34,9 @@ def eager() -> Iterator[None]:
 def has_compiled() -> bool:
     dynamo = sys.modules.get("torch._dynamo.utils")
     return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
+def backward_methods() -> list[tuple[Any, str]]:
+    """Those that call a custom backward. A function mode must be entered there again, as torch has set it aside."""
+    owner = torch.autograd.function.BackwardCFunction
+    return [(owner, name) for name in ("apply", "apply_boxed") if name in vars(owner)]

@@ -13,6 +13,7 @@ import torch
 
 from rooflens.worker.devices import backend_settings
 from rooflens.worker.loading.workspace import Workspace
+from rooflens.worker.originals import Originals
 
 _SETTINGS: list[Callable[[], object]] = [
     torch.get_num_threads,
@@ -28,15 +29,14 @@ _SETTINGS: list[Callable[[], object]] = [
     gc.isenabled,
     backend_settings,
 ]
-_PATCHABLE = (torch, torch.nn.functional, torch.Tensor, torch.nn.Module)
 
 
 class Effects:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, originals: Originals) -> None:
         self._workspace = workspace
         self._settings = _settings()
         self._variables = dict(os.environ)
-        self._attributes = [dict(vars(owner)) for owner in _PATCHABLE]
+        self._originals = originals
         self._threads = threading.active_count()
         self._ops = _registered_ops()
 
@@ -49,21 +49,12 @@ class Effects:
             or threading.active_count() > self._threads
             or torch._C._len_torch_function_stack()
             or torch._C._len_torch_dispatch_stack()
-            or self._patched_torch()
+            or self._originals.changed()
         ):
             return None
         settings = [now if now != before else None for now, before in zip(_settings(), self._settings)]
         variables = sorted(os.environ.items() ^ self._variables.items())
         return hashlib.sha256(ascii([settings, variables]).encode()).hexdigest()[:16]
-
-    def _patched_torch(self) -> bool:
-        for owner, before in zip(_PATCHABLE, self._attributes):
-            now = vars(owner)
-            if any(callable(value) and now.get(name) is not value for name, value in before.items()):
-                return True
-        layers = [layer for layer in vars(torch.nn).values() if isinstance(layer, type)]
-        forwards = [getattr(vars(layer).get("forward"), "__code__", None) for layer in layers]
-        return any(code and self._workspace.mirror.owns(code.co_filename) for code in forwards)
 
 
 def _settings() -> list[object]:

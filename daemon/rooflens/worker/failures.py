@@ -67,6 +67,10 @@ class NeedsGpu(Unchecked):
     """Something in the code cannot run without a GPU. The message names it."""
 
 
+class OutOfBounds(Exception):
+    """An interpreted kernel was about to touch memory outside its tensors."""
+
+
 class SetupError(Exception):
     """The interpreter or device cannot run any kernel."""
 
@@ -97,6 +101,10 @@ def describe_failure(error: BaseException, scratch: str, root: str) -> Failed:
     return Failed(message, frames, printable(text[-20_000:]), out_of_memory=bool(re.search(_OUT_OF_MEMORY, message)))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return bool(re.search(_OUT_OF_MEMORY, summarize(error)))
+
+
 def cause_of(error: BaseException, kind: type[_Error]) -> _Error | None:
     """The error itself or one that caused it. Triton's interpreter wraps whatever a kernel raises."""
     cause: BaseException | None = error
@@ -121,13 +129,17 @@ def printable(text: str) -> str:
 
 
 def user_frames(error: BaseException, scratch: str, root: str) -> list[Location]:
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return own_frames(stack_of(error), scratch, root)
+
+
+def stack_of(error: BaseException) -> list[Location]:
+    places = [Location(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        places.append((error.filename, error.lineno))
+        places.append(Location(error.filename, error.lineno))
     if error.__cause__ is not None and type(error).__name__ == "InterpreterError":
         # Triton's interpreter wraps what a kernel raised; the line that matters is in the cause.
-        return _own(places, scratch, root) + user_frames(error.__cause__, scratch, root)
-    return _own(places, scratch, root)
+        return places + stack_of(error.__cause__)
+    return places
 
 
 def dump_stacks_into(scratch: str) -> None:
@@ -145,10 +157,10 @@ def frames_in_dump(scratch: str, root: str) -> list[Location]:
     except OSError:
         return []
     # faulthandler escapes every character beyond ASCII.
-    places = [(codecs.decode(path.encode(), "unicode_escape", "ignore"), int(line)) for path, line in found]
-    return _own(places[::-1], scratch, root)
+    places = [Location(codecs.decode(path.encode(), "unicode_escape", "ignore"), int(line)) for path, line in found]
+    return own_frames(places[::-1], scratch, root)
 
 
-def _own(places: list[tuple[str, int]], scratch: str, root: str) -> list[Location]:
-    mapped = [Location(editor_path(path, scratch), line) for path, line in places if line]
+def own_frames(places: list[Location], scratch: str, root: str) -> list[Location]:
+    mapped = [Location(editor_path(each.path, scratch), each.line) for each in places if each.line]
     return [place for place in mapped if is_workspace_file(place.path, root)][-100:]

@@ -22,6 +22,7 @@ from rooflens.worker.loading.names import display_name, qualified_name
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.measurement import Measurement
+from rooflens.worker.originals import Originals
 from rooflens.worker.protocol import DECORATOR_OPTIONS, Case, Failed, Measured, Verdict, Work
 
 _NO_SCRATCH = os.devnull  # nothing is mirrored
@@ -92,7 +93,8 @@ def _measurement(benchmark: Benchmark, takes_lock: bool) -> Iterator[Measurement
         stack.enter_context(preserved())
         interpreter = stack.enter_context(contextlib.closing(Watch()))
         lock = stack.enter_context(contextlib.closing(_BorrowedLock(stack))) if takes_lock else None
-        yield Measurement(benchmark, LockedDevice(None, lock), interpreter, lambda _: None)
+        held = LockedDevice(None, lock)
+        yield Measurement(benchmark, held, interpreter, Originals(held.device), lambda _: None)
 
 
 class _BorrowedLock(DeviceLock):

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import inspect
 import random
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from rooflens.worker.devices.cuda import is_captured
 from rooflens.worker.failures import UsageError
+from rooflens.worker.poison import PoisonEmpty, is_poison
 from rooflens.worker.tensors import as_tensor, dtype_name, is_dense, same_bits, storage_key, view_of, walk
 
 Layout = tuple[int, tuple[int, ...], tuple[int, ...]]  # offset, size and stride
 
 PLAIN = (int, float, complex, str, bytes, torch.dtype, torch.device, type(None))
 
-_ALLOCATORS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+LARGE_BYTES = 128 << 20  # above this, checking holds as few copies as it can
 
 
 @dataclass
@@ -34,8 +34,20 @@ class Region:
     dtype: torch.dtype | None  # None where its tensors disagree
     is_output: bool  # came from torch.empty and was never filled
 
+    def save(self) -> None:
+        """Makes the copy, if `saved` is still the storage itself. Poison needs only one element."""
+        if storage_key(self.saved) == storage_key(self.live):
+            self.saved = self.live[:16].clone()[:1].expand_as(self.live) if self.is_output else self.live.clone()
+
     def restore(self) -> None:
         self.live.copy_(self.saved)
+
+    @property
+    def can_scale(self) -> bool:
+        return self.dtype is not None and self.dtype.is_floating_point and self.dtype.itemsize > 1
+
+    def scale(self, factor: float) -> None:
+        self.typed().mul_(factor)
 
     def typed(self) -> torch.Tensor:
         return view_of(self.live.untyped_storage(), self.dtype or torch.uint8)
@@ -48,7 +60,9 @@ class Argument:
     layout: Layout
 
     def original(self) -> torch.Tensor:
-        return view_of(self.region.saved.untyped_storage(), self.tensor.dtype, *self.layout)
+        size = self.layout[1]
+        layout = (0, size, (0,) * len(size)) if self.region.saved.stride() == (0,) else self.layout
+        return view_of(self.region.saved.untyped_storage(), self.tensor.dtype, *layout)
 
     def moved(self) -> bool:
         return _layout(self.tensor) != self.layout or storage_key(self.tensor) != storage_key(self.region.live)
@@ -62,9 +76,16 @@ class Unordered(Keywords):
     """A closure's variables, whose order says nothing of which result each holds."""
 
 
+class Bare(dict[str, Any]):
+    """One tensor that the factory returned with no tuple around it."""
+
+
 class Inputs:
-    def __init__(self, named: dict[str, Any], ambient: Iterable[torch.Tensor] = ()) -> None:
-        """`ambient` are parameters that the functions close over, whose gradients must be reset too."""
+    def __init__(self, named: dict[str, Any], ambient: Iterable[torch.Tensor] = (), save: bool = True) -> None:
+        """`ambient` are parameters that the functions close over, whose gradients must be reset too.
+
+        Without `save`, nothing can be restored until the method of that name is called.
+        """
         self.named = named
         self.args = tuple(named.values())
         self.arguments: dict[str, Argument] = {}
@@ -88,10 +109,79 @@ class Inputs:
         tensors.update({f"parameter {n}": tensor for n, tensor in enumerate(self.ambient) if id(tensor) not in known})
         self.leaves = {label: tensor for label, tensor in tensors.items() if tensor.requires_grad and tensor.is_leaf}
         self._grads = {label: _copy(tensor.grad) for label, tensor in self.leaves.items()}
+        if save:
+            self.save()
 
     @property
     def regions(self) -> list[Region]:
         return list(self._regions.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(region.live.nbytes for region in self.regions)
+
+    @property
+    def has_graph(self) -> bool:
+        """Whether an argument is the result of a forward pass, which has saved values of its own."""
+        return any(not argument.tensor.is_leaf for argument in self.arguments.values())
+
+    def save(self) -> None:
+        for region in self.regions:
+            region.save()
+
+    def drop_saved(self) -> None:
+        """Frees the copies, until `save` is called again."""
+        for region in self.regions:
+            region.saved = region.live
+
+    def differing_from(self, other: Inputs) -> list[str]:
+        """The arguments that have other values there."""
+        theirs = other.arguments
+        return [
+            label
+            for label, argument in self.arguments.items()
+            if label not in theirs or not same_bits(argument.tensor.detach(), theirs[label].tensor.detach())
+        ]
+
+    def mark_changed(self, regions: Iterable[Region] | None = None) -> None:
+        """So that an honest cache of derived data notices new values."""
+        if self.has_graph:  # its backward would refuse them
+            return
+        changed = set(map(id, self.regions if regions is None else regions))
+        for argument in self.arguments.values():
+            if id(argument.region) in changed and not argument.tensor.is_inference():
+                torch.autograd.graph.increment_version(argument.tensor)
+
+    def overwrite(self, other: Inputs) -> None:
+        """Puts another set's values here until the next `restore`, if they fit."""
+        for mine, theirs in zip(self.regions, other.regions) if self._shape() == other._shape() else ():
+            mine.live.copy_(theirs.live)
+
+    def scaled(self, factor: float, can_restore: bool) -> contextlib.AbstractContextManager[None]:
+        """Inside, the floats are multiplied by `factor`."""
+        regions = [region for region in self.regions if region.can_scale and not region.is_output]
+        return self._saved_anew(regions, lambda region: region.scale(factor), can_restore)
+
+    def outputs_zeroed(self) -> contextlib.AbstractContextManager[None]:
+        """Inside, the arguments from `torch.empty` hold zeros."""
+        return self._saved_anew([each for each in self.regions if each.is_output], lambda each: each.live.zero_(), True)
+
+    @contextlib.contextmanager
+    def _saved_anew(self, regions: list[Region], change: Callable[[Region], object], save: bool) -> Iterator[None]:
+        originals = [region.saved for region in regions]
+        try:
+            for region in regions:
+                change(region)
+                region.saved = region.live
+                if save:
+                    region.save()
+            self.mark_changed(regions)
+            yield
+        finally:
+            for region, saved in zip(regions, originals):
+                region.saved = saved
+            self.restore()
+            self.mark_changed(regions)
 
     def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:
         return bind(function, self.named)
@@ -135,15 +225,15 @@ class Inputs:
 
     def take_values(self, other: Inputs) -> bool:
         """Copy another set's values to these addresses. False, with nothing done, if it would not fit."""
-        if self._shape() != other._shape() or any(not a.tensor.is_leaf for a in self.arguments.values()):
+        if self._shape() != other._shape() or self.has_graph:
             return False
         for mine, theirs in zip(self.regions, other.regions):
-            mine.saved = theirs.saved
+            mine.live.copy_(theirs.live)
+            mine.saved, mine.is_output = mine.live if theirs.is_output else theirs.saved, theirs.is_output
         self._grads = other._grads
-        self.restore()
-        for argument in self.arguments.values():
-            if not argument.tensor.is_inference():  # so that an honest cache of derived data notices
-                torch.autograd.graph.increment_version(argument.tensor)
+        self.save()
+        self.restore([])
+        self.mark_changed()
         return True
 
     def describe(self) -> list[str]:
@@ -179,7 +269,7 @@ class Inputs:
         region = self._regions.get(storage.data_ptr())
         if region is None or region.live.nbytes < storage.nbytes():
             live = view_of(storage, torch.uint8 if storage.nbytes() % 8 else torch.int64)
-            region = Region(live, live.clone(), tensor.dtype, _is_poison(storage, tensor.dtype))
+            region = Region(live, live, tensor.dtype, is_poison(storage, tensor.dtype))
             self._regions[storage.data_ptr()] = region
         elif region.dtype != tensor.dtype:
             region.dtype = None
@@ -197,7 +287,8 @@ def make_arguments(factory: Callable[..., Any], seed: int, kernel: Any) -> dict[
         made = factory()
     if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
         return made if isinstance(made, Keywords) else Keywords(made)
-    if isinstance(made, torch.Tensor):
+    kind = Bare if isinstance(made, torch.Tensor) else dict
+    if kind is Bare:
         made = (made,)
     if not isinstance(made, (tuple, list)):
         raise UsageError(
@@ -211,7 +302,7 @@ def make_arguments(factory: Callable[..., Any], seed: int, kernel: Any) -> dict[
     except (TypeError, ValueError):
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return {names[n] if n < len(names) else f"args[{n}]": value for n, value in enumerate(made)}
+    return kind({names[n] if n < len(names) else f"args[{n}]": value for n, value in enumerate(made)})
 
 
 def seed_everything(seed: int) -> None:
@@ -219,28 +310,6 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(seed)
-
-
-class PoisonEmpty(TorchFunctionMode):
-    """Fills uninitialised floats with NaN, so that an element nobody wrote can never look right."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling():  # the fill would break its graph
-            return result
-        is_new = getattr(func, "__name__", None) in _ALLOCATORS and is_dense(result)
-        if is_new and _can_poison(result.dtype) and not is_captured(result):
-            view_of(result.untyped_storage(), torch.uint8).fill_(0xFF)
-        return result
-
-
-def _can_poison(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex  # a poisoned integer may be used as an index
-
-
-def _is_poison(storage: torch.UntypedStorage, dtype: torch.dtype) -> bool:
-    raw = view_of(storage, torch.uint8)
-    return _can_poison(dtype) and raw.numel() > 0 and int(raw[:64].min()) == 0xFF and int(raw.min()) == 0xFF
 
 
 def _layout(tensor: torch.Tensor) -> Layout:

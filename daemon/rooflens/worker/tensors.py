@@ -71,7 +71,8 @@ def as_tensor(value: Any) -> torch.Tensor | None:
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether it is an ordinary strided view of memory."""
     special = tensor.is_nested or tensor.is_quantized or tensor.is_meta or hasattr(tensor, "__tensor_flatten__")
-    return tensor.layout == torch.strided and not special
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return tensor.layout == torch.strided and not (special or is_wrapper)
 
 
 def storage_key(tensor: torch.Tensor) -> int:
@@ -90,10 +91,12 @@ def view_of(storage: torch.UntypedStorage, dtype: torch.dtype, *layout: Any) -> 
 def same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:
     if (left.shape, left.dtype, left.device) != (right.shape, right.dtype, right.device):
         return False
-    if left.is_complex():
-        left, right = (torch.view_as_real(side.resolve_conj()) for side in (left, right))
-    integer = _SAME_SIZE_INTEGER[left.element_size()]
-    return torch.equal(left.resolve_neg().view(integer), right.resolve_neg().view(integer))
+    return torch.equal(bits_of(left), bits_of(right))
+
+
+def bits_of(tensor: torch.Tensor) -> torch.Tensor:
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return real.resolve_neg().view(_SAME_SIZE_INTEGER[real.element_size()])
 
 
 def live_tensors() -> list[torch.Tensor]:
@@ -115,3 +118,12 @@ def trainable(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def is_constant(tensor: torch.Tensor) -> bool:
+    """Whether all its elements are equal."""
+    values = tensor.detach()
+    if not values.numel():
+        return True
+    first = values[(slice(1),) * values.dim()].expand_as(values)
+    return same_bits(values, first) or (values.element_size() > 1 and torch.equal(values, first))

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from rooflens.worker.devices import open_device
 from rooflens.worker.inputs import Inputs, make_arguments
-from rooflens.worker.judge.trials import Judge
+from rooflens.worker.judge.calls import Judge
+from rooflens.worker.judge.decision import decide
 
 
 def chunked_sum(x):
@@ -94,8 +95,8 @@ def judge(program, mutate):
     def make_inputs(seed):
         return Inputs(make_arguments(factory, base_seed + seed, fused))
 
-    trials, inputs = Judge(fused, reference, open_device(torch.device("cpu"))), make_inputs(0)
-    return trials.decide(inputs, trials.call_kernel(inputs), trials.call_reference(inputs), make_inputs)
+    calls, inputs = Judge(fused, reference, open_device(torch.device("cpu"))), make_inputs(0)
+    return decide(calls, inputs, calls.call_kernel(inputs), calls.call_reference(inputs), make_inputs)
 
 
 @settings(max_examples=300)

@@ -38,6 +38,13 @@ def bench(
     threshold: Annotated[
         float | None, typer.Option(metavar="PERCENT", help="The smallest change that counts. By default, 3.")
     ] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LEVEL",
+            help="basic: given inputs. normal (default): awkward ones too. thorough: also NaN, empty, sanitizers.",
+        ),
+    ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results, for --compare.")] = None,
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a summary for a pull request; - prints it instead.")

@@ -6,7 +6,8 @@ import ast
 import difflib
 
 from rooflens.discovery.runnable import Mistake
-from rooflens.worker.protocol import DECORATOR_OPTIONS
+from rooflens.discovery.syntax import code_point_column
+from rooflens.worker.protocol import DECORATOR_OPTIONS, HAZARD_KINDS
 
 _SYNONYMS = {
     "reference": "ref",
@@ -23,9 +24,9 @@ _NEEDS_ARGS = "The decorator needs args=, a function that returns the kernel's a
 
 def check_arguments(node: ast.expr, lines: list[str]) -> list[Mistake]:
     def problem(message: str, at: ast.expr | ast.keyword, length: int = 0, fix: str | None = None) -> Mistake:
-        line = lines[at.lineno - 1].encode(errors="replace")  # ast counts columns in UTF-8 bytes
-        start = len(line[: at.col_offset].decode(errors="ignore"))
-        end = len((line[: at.end_col_offset] if at.end_lineno == at.lineno else line).decode(errors="ignore"))
+        line = lines[at.lineno - 1]
+        start = code_point_column(line, at.col_offset)
+        end = code_point_column(line, at.end_col_offset if at.end_lineno == at.lineno else None)
         return Mistake(message, at.lineno, start, start + length if length else end, fix)
 
     if not isinstance(node, ast.Call):
@@ -48,6 +49,11 @@ def check_arguments(node: ast.expr, lines: list[str]) -> list[Mistake]:
             )
         elif name == "cache" and isinstance(value, ast.Constant) and value.value not in (None, "cold", "warm"):
             problems.append(problem('cache must be "cold" or "warm".', value))
+        elif name == "assume" and isinstance(value, ast.Constant) and value.value is not None:
+            problems.append(problem('assume takes a list, such as ["layout"].', value))
+        elif name == "assume" and isinstance(value, (ast.List, ast.Tuple, ast.Set)):
+            unknown = (each for each in value.elts if isinstance(each, ast.Constant) and each.value not in HAZARD_KINDS)
+            problems += [problem(f"The kinds of hazard are {', '.join(HAZARD_KINDS)}.", each) for each in unknown]
     if len(node.args) > 1:
         problems.append(
             problem("Only the name may be positional. Give this as a keyword, such as args=.", node.args[1])

@@ -33,7 +33,11 @@ class BenchCommands:
         assert isinstance(request, BenchRequest)
         kernels = {each.id for each in tools.state.kernels_at(subject)}
         observer, settings_version = _ResultObserver(tools, request), tools.editor.settings_version
-        report = await tools.jobs.run(request, arguments, kernels, observer, buffers)
+        try:
+            report = await tools.jobs.run(request, arguments, kernels, observer, buffers)
+        finally:
+            for entry in tools.state.entries.get(subject.path, {}).values():
+                entry.is_running &= entry.request is not request
         if tools.editor.settings_version != settings_version:
             await self.check_options(subject.path)
         await self._after_run(subject.path)
@@ -44,7 +48,7 @@ class BenchCommands:
         self._warned.update(warnings)
         if observer.headlines and report.exit_status != 2 and not tools.editor.has_lenses:
             kind = types.MessageType.Warning if warnings else types.MessageType.Info
-            tools.editor.tell(" | ".join([*observer.headlines, *warnings]), kind)
+            tools.editor.tell(" | ".join([*observer.headlines.values(), *warnings]), kind)
         else:
             for warning in warnings:
                 tools.editor.tell(warning, types.MessageType.Warning)
@@ -64,12 +68,18 @@ class BenchCommands:
 class _ResultObserver(EditorObserver):
     def __init__(self, tools: CommandTools, request: BenchRequest) -> None:
         super().__init__(tools.editor, tools.state)
-        self.headlines: list[str] = []
+        self.headlines: dict[tuple[str, str], str] = {}  # by kernel and target
+        self._show = tools.changed
         self._request = request
 
     def result(self, result: Result) -> None:
         self.editor.log(f"{result.name}: {headline([result])}\n{result.traceback or ''}".strip())
 
     def kernel(self, runs: KernelRuns, options: JobOptions) -> None:
-        self.headlines.append(f"{runs.results[0].name}: {headline(runs.results)}")
-        self.state.post(ShownRuns(runs.runs, options, self._request))
+        key = runs.runs[0].point.kernel, runs.target
+        is_update = key in self.headlines
+        self.headlines[key] = f"{runs.results[0].name}: {headline(runs.results)}"
+        shown = self.state.entries.get(Path(runs.runs[0].point.path), {}).get(key)
+        if not is_update or (shown and shown.request is self._request):  # or a later click has replaced it
+            self.state.post(ShownRuns(runs.runs, options, self._request, is_running=True))
+            self._show()

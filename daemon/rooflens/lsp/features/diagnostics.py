@@ -1,4 +1,4 @@
-"""Mistakes in decorators, wrong results, spills, and exceptions on the lines that raised them."""
+"""Mistakes in decorators, wrong results, hazards, spills, and exceptions on the lines that raised them."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from rooflens.lsp.documents import Document
 from rooflens.lsp.features import profile_marks, resources
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.model.results import Result
-from rooflens.present import comparison, text
-from rooflens.worker.protocol import WIDE_TOLERANCE
+from rooflens.present import comparison, hazards, text
+from rooflens.worker.protocol import WIDE_TOLERANCE, Location
 
 MOST_PER_KERNEL = 10
 
@@ -45,14 +45,19 @@ def _of_entry(
     failures = [result for result in entry.results if result.status != "ok" or result.fails_task_check]
     warnings = {note for result in entry.results for note in result.notes if note.startswith(WIDE_TOLERANCE)}
     slower = [result for result in entry.results if result.is_slower]
-    if not (failures or warnings or slower) or state.staleness(document, kernel, entry):
+    found = hazards.distinct(entry.results)
+    if not (failures or warnings or slower or found) or state.staleness(document, kernel, entry):
         return
     for result in failures[:MOST_PER_KERNEL]:
         message = f"{'Wrong result. ' if result.status == 'wrong' else ''}{_at(result)}{result.message}"
         if result.status == "ok":
             message = f"{_at(result)}{text.task_check(result)}"
-        for uri, where in _places(state, document, kernel, entry, result):
+        for uri, where in _places(state, document, kernel, entry, result.frames):
             yield uri, _diagnostic(where, message, "wrong" if result.status == "ok" else result.status)
+    for result, hazard in found[:MOST_PER_KERNEL]:
+        severity = types.DiagnosticSeverity.Hint if hazard.is_hint else types.DiagnosticSeverity.Warning
+        for uri, where in _places(state, document, kernel, entry, hazard.frames):
+            yield uri, _diagnostic(where, text.one_line(_at(result) + hazard.message), hazard.kind, severity)
     for result in slower[:MOST_PER_KERNEL]:
         message = _at(result) + comparison.sentence(result)
         warning = types.DiagnosticSeverity.Warning
@@ -71,14 +76,14 @@ def _at(result: Result) -> str:
 
 
 def _places(
-    state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns, result: Result
+    state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns, frames: list[Location]
 ) -> Iterator[tuple[str, types.Range]]:
     """The innermost line in the kernel's own file, and the innermost of all if that is elsewhere."""
-    own = [frame for frame in result.frames if Path(frame.path) == document.path]
+    own = [frame for frame in frames if Path(frame.path) == document.path]
     line = state.current_line(own[-1], document, entry) if own else None
     yield document.uri, document.line_range(line) if line else document.name_range(kernel)
-    if result.frames and (path := Path(result.frames[-1].path)) != document.path:
-        line = state.current_line(result.frames[-1], document, entry)
+    if frames and (path := Path(frames[-1].path)) != document.path:
+        line = state.current_line(frames[-1], document, entry)
         if line and path in state.documents:
             yield state.documents[path].uri, state.documents[path].line_range(line)
         elif line:

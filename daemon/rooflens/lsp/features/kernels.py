@@ -10,7 +10,7 @@ from rooflens.discovery.decorator.scaffold import insertions
 from rooflens.discovery.gpu_functions import GpuFunction
 from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
-from rooflens.lsp.features import choices, profile_marks, resources
+from rooflens.lsp.features import choices, hazards, profile_marks, resources
 from rooflens.lsp.features.profile_marks import PROFILE
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.present import text
@@ -94,6 +94,8 @@ def actions(state: SessionState, document: Document, at: types.Range, running: s
         for problem in document.outline.problems
         if problem.replacement and line <= problem.line <= at.end.line + 1
     ]
+    quick_fix = types.CodeActionKind.QuickFix
+    found += [_edit(document, title, quick_fix, [edit]) for title, edit in hazards.actions(state, document, line)]
     compiling = [c for function, c in _on_definitions(state, document) if function.line <= line <= function.last_line]
     if compiling:
         return found + [types.CodeAction(command.title, command=command) for command in compiling]
@@ -135,17 +137,32 @@ def _commands(state: SessionState, document: Document, kernel: Runnable, running
     yield types.Command(title="Benchmark this kernel", command=BENCH, arguments=arguments)
     yield types.Command(title="Trace PyTorch dispatch", command=TRACE, arguments=arguments)
     yield types.Command(title="Profile", command=PROFILE, arguments=arguments)
-    if kernel.id in running:
+    entries = state.shown(document, kernel)
+    if kernel.id in running and not _has_figures(state, document, entries):
         yield types.Command(title="Running… click to cancel", command=CANCEL, arguments=arguments)
-    elif entries := state.shown(document, kernel):
+    elif entries:
         for entry in entries:
             stale = bool(state.staleness(document, kernel, entry))
             title = headline(entry.results, stale=stale) if len(entries) == 1 else beside_others(entry.results, stale)
             yield types.Command(title=title, command=BENCH, arguments=[_which(state, document, kernel, [entry])])
+        if kernel.id in running and any(map(_awaits_hazards, entries)):
+            yield types.Command(title="Looking for hazards… click to cancel", command=CANCEL, arguments=arguments)
         if any(result.is_slower for entry in entries for result in entry.results):
             yield from (remedy for remedy in _remedies(state, document, kernel) if remedy.command != BENCH)
     elif shared := state.shared(document, kernel):
         yield types.Command(title=shared_headline(shared), command=BENCH, arguments=arguments)
+
+
+def _has_figures(state: SessionState, document: Document, entries: list[ShownRuns]) -> bool:
+    """Whether the command that is running has them from every target that it was given."""
+    done = [entry for entry in entries if entry.is_running]
+    asked = done[0].request.target if done and done[0].request else None
+    return len(done) >= len(set(asked or state.chosen_targets(document)))
+
+
+def _awaits_hazards(entry: ShownRuns) -> bool:
+    is_asked = entry.is_running and entry.options is not None and entry.options.check != "basic"
+    return is_asked and any(result.awaits_trials for result in entry.results)
 
 
 def _which(state: SessionState, document: Document, kernel: Runnable, entries: list[ShownRuns]) -> dict[str, object]:

@@ -10,7 +10,7 @@ from rooflens.analysis import units
 from rooflens.analysis.advice import advise
 from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Baseline, Result
-from rooflens.present import columns, comparison, resources, text
+from rooflens.present import columns, comparison, hazards, resources, text
 from rooflens.present.headline import ON_THE_CPU, headline, ran_without_gpu
 from rooflens.present.text import markdown
 from rooflens.service.baselines.shared_files import SharedBaseline
@@ -35,9 +35,12 @@ def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Resu
     if stale:
         blocks.append(f"**Stale:** {markdown(stale)} since this was measured. Benchmark it again.")
     blocks += [_by_target([*results, *elsewhere])] if elsewhere else []
+    blocks += _hazards(results, hints=False)
     blocks += _single(first) if len(results) == 1 else _sweep(results)
+    blocks += _hazards(results, hints=True)
+    blocks += [markdown(coverage)] if (coverage := hazards.coverage(results)) else []
     blocks += [f"Problem: {markdown(first.problem)}"] if first.problem else []
-    notes = dict.fromkeys(note for result in results for note in result.notes)
+    notes = dict.fromkeys(note for result in results for note in (*result.notes, hazards.shortfall(result)) if note)
     blocks += ["  \n".join(f"Note: {markdown(note)}" for note in notes)] if notes else []
     measured = next((result for result in results if result.device), None)
     if measured and measured.device:
@@ -52,6 +55,17 @@ def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Resu
         at = f" at {markdown(text.parameters(telling))}" if len(results) > 1 and telling.params else ""
         blocks.append(f"**Advice{at}:** {markdown(advice)}")
     return "\n\n".join(blocks)
+
+
+def _hazards(results: Sequence[Result], hints: bool) -> list[str]:
+    chosen = [(result, each) for result, each in hazards.distinct(results) if each.is_hint == hints]
+    if hints:  # their diagnostics have the details
+        return ["**Hints:** " + markdown("; ".join(each.summary for _, each in chosen)) + "."] if chosen else []
+    return [
+        f"**{hazards.label(each)}{markdown(f' at {text.parameters(result)}') * (len(results) > 1)}:** "
+        + markdown(each.message)
+        for result, each in chosen
+    ]
 
 
 def _by_target(results: Sequence[Result]) -> str:

@@ -26,6 +26,7 @@ def to_csv(report: BenchReport) -> str:
             *(f"comparison.{field}" for field in _COMPARISON),
             *("device", "cache", "notes", "schema"),
             *_LATER,
+            "hazards",
         ]
     ]
     rows += [
@@ -39,6 +40,7 @@ def to_csv(report: BenchReport) -> str:
             " ".join(result.notes),
             SCHEMA,
             *(getattr(result, field) for field in _LATER),
+            " ".join(dict.fromkeys(hazard.kind for hazard in result.hazards)),
         ]
         for result in report.results
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rooflens.analysis import units
 from rooflens.model.results import BenchReport, Result
-from rooflens.present import columns, comparison, text
+from rooflens.present import columns, comparison, hazards, text
 from rooflens.present.terminal.bench import geometric_mean
 from rooflens.present.text import markdown
 
@@ -55,4 +55,6 @@ def _remark(result: Result) -> str:
         return text.one_line(text.task_check(result), 400)
     if result.comparison and result.comparison.verdict != "same":
         return text.one_line(comparison.sentence(result), 800)
+    if warnings := [hazards.sentence(each) for _, each in hazards.distinct([result]) if not each.is_hint]:
+        return text.one_line(warnings[0], 400)
     return next((note for note in result.notes if note.startswith("Not compared")), "")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rooflens.analysis import units
 from rooflens.model.results import Result
-from rooflens.present import columns, comparison, text
+from rooflens.present import columns, comparison, hazards, text
 from rooflens.present.headline import headline, verdict
 from rooflens.present.page import tables
 from rooflens.present.page.history import history_chart
@@ -75,9 +75,10 @@ def _point(subject: PageSubject, result: Result, past: Sequence[Result]) -> Chil
     body = (
         notes([result.message], "note" if result.status == "ok" else "note bad"),
         notes([comparison.sentence(result)] if result.comparison else [], "note bad" if result.is_slower else "note"),
+        notes([hazards.sentence(each) for each in result.hazards if not each.is_hint], "note warn"),
         tag("div", history_chart(subject, result, past), distribution(result, subject.colour), class_="charts"),
         tag("dl", ((tag("dt", name), tag("dd", value)) for name, value in _facts(result).items() if value)),
-        notes(result.notes),
+        notes([*result.notes, *(hazards.sentence(each) for each in result.hazards if each.is_hint)]),
     )
     if len(subject.measured.results) == 1:
         return body

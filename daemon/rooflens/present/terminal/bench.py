@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 
 from rich import box
 from rich.console import Console
@@ -11,7 +12,7 @@ from rich.text import Text
 
 from rooflens.analysis import units
 from rooflens.model.results import BenchReport, GeometricMean, Result
-from rooflens.present import columns, comparison, resources, text
+from rooflens.present import columns, comparison, hazards, resources, text
 
 
 def print_report(report: BenchReport, console: Console) -> None:
@@ -23,6 +24,8 @@ def print_report(report: BenchReport, console: Console) -> None:
         console.print(table, crop=False, width=max(needed, console.width))
     for line in dict.fromkeys(conditions(result) for result in report.results if result.conditions):
         console.print(Text(line, "dim"), soft_wrap=True)
+    if coverage := hazards.coverage(report.results):
+        console.print(Text(text.one_line(coverage), "dim"), soft_wrap=True)
     for mean in report.geometric_means:
         console.print(Text(text.one_line(geometric_mean(mean))), soft_wrap=True)
     heading = None
@@ -71,6 +74,12 @@ def remarks(report: BenchReport) -> dict[tuple[str, str], list[str]]:
             found.setdefault((note, "yellow"), []).append(columns.title(result))
         for _, problem in filter(None, map(resources.problem, result.resources)):
             found.setdefault((problem, "yellow"), []).append(columns.title(result))
+        if shortfall := hazards.shortfall(result):
+            found.setdefault((shortfall, "yellow"), []).append(columns.title(result))
+    for _, own in itertools.groupby(report.results, key=lambda each: (each.path, each.name, each.target)):
+        for result, hazard in hazards.distinct(list(own)):
+            colour = "dim" if hazard.is_hint else "yellow"
+            found.setdefault((hazards.sentence(hazard), colour), []).append(columns.title(result))
     for skipped in report.skipped:
         found.setdefault((f"Skipped. {skipped.message}", "yellow"), []).append(skipped.name)
     return found
@@ -104,7 +113,8 @@ def conditions(result: Result) -> str:
 
 
 def _colour(result: Result) -> str:
-    return "red" if result.status != "ok" or result.fails_task_check else "green" if result.correct else "yellow"
+    is_clean = result.correct and not hazards.brief([result])
+    return "red" if result.status != "ok" or result.fails_task_check else "green" if is_clean else "yellow"
 
 
 def _change_colour(result: Result) -> str:

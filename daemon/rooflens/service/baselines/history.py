@@ -43,6 +43,7 @@ def record(database: Transaction, team: SharedBaselines, batch: Sequence[Run], c
     wrong = [run for run in batch if run.result.status == "wrong"]
     for run in wrong:
         baselines.clear_version(database, run.point, run.snapshot.version)
+        _clear_unchecked(database, run.point)
     for run in comparable:
         result, in_setup = run.result, setup(run.result)
         assert in_setup
@@ -65,6 +66,14 @@ def adopt(database: Transaction, team: SharedBaselines, run: Run, kind: baseline
     assert in_setup and run.result.run
     shared = team.of_point(run.point).get(in_setup)
     baselines.choose(database, run.point, in_setup, Choice(run.result.run, kind, shared.version if shared else None))
+
+
+def _clear_unchecked(database: Transaction, point: Point) -> None:
+    """Once the kernel has proved wrong, a version that was never checked is no standard for its fix."""
+    for in_setup, choice in baselines.of_point(database, point).items():
+        baseline = runs.by_number(database, choice.run)
+        if baseline and not baseline.result.correct and choice.kind != "pinned":
+            baselines.clear_setup(database, point, in_setup)
 
 
 def _same_source(run: Run, now: CurrentBaseline) -> bool:

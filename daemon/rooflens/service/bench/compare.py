@@ -164,7 +164,8 @@ class Comparer:
         old = await self._run_past(self._past(subject, source, absent), subject.run)
         ours, theirs = comparison.setup(subject.run.result), comparison.setup(old.result)
         if ours is None or theirs is None:
-            raise CannotPair(f"{'It is wrong: ' if old.result.status == 'wrong' else ''}{old.result.message}")
+            reason = "Its rate is far past the roof." if old.result.is_far_past_roof else old.result.message
+            raise CannotPair(f"{'It is wrong: ' if old.result.status == 'wrong' else ''}{reason}")
         if ours != theirs:
             raise CannotPair(f"It {comparison.difference(ours, theirs)}.")
         return old

@@ -1,4 +1,7 @@
-"""Benchmarks one file on one target. Each case is measured in a clean process, then compared, then recorded."""
+"""Benchmarks one file on one target. Each case is measured in a clean process, then compared, then recorded.
+
+The search for hazards comes last.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from rooflens.analysis.comparison import setup
 from rooflens.discovery.runnable import Runnable
@@ -15,6 +19,7 @@ from rooflens.model.results import BenchReport, Result, SkippedKernel
 from rooflens.service.baselines import shared_files
 from rooflens.service.bench.compare import BaselineChoice, Candidate, Comparer
 from rooflens.service.bench.freshness import KernelRuns
+from rooflens.service.bench.hazards import HazardSearch
 from rooflens.service.bench.measure import Measurer, as_run, failed_result
 from rooflens.service.bench.record import RunRecorder
 from rooflens.service.bench.skipping import Skipper
@@ -54,6 +59,8 @@ class FileRun:
         self._measurer = Measurer(Runner(scope.pool, options, self._listen), scope.roofs)
         self._comparer = Comparer(selection, against, self._team, self._measurer, scope.store)
         self._recorder = RunRecorder(selection.path, self._team, scope.store)
+        self._search = HazardSearch(self._measurer.runner, scope.store)
+        self._recorded: list[list[Run]] = []  # a list for each kernel
 
     async def run(self) -> set[str]:
         """Returns the keys of the sweep that some case took, or might have if the file had loaded."""
@@ -87,7 +94,19 @@ class FileRun:
                 is_on_cpu = result.device is not None and result.device.kind == "cpu"
                 skipper.add(case, transcript.last(protocol.Skipped), time.monotonic() - started if is_on_cpu else 0.0)
             await self._add(result, transcript)
+        await self._find_hazards()
         return set(sweep)
+
+    async def _find_hazards(self) -> None:
+        """After all of the file's figures, which are what the user is waiting for."""
+        for number, batch in enumerate(self._recorded):
+            async for run in self._search.search(batch, partial(self._report_trials, number / len(self._recorded))):
+                with self._warning_of_store():
+                    await self._recorder.amend(run)
+                self._observer.kernel(KernelRuns(batch), self._options)
+
+    def _report_trials(self, fraction: float, result: Result) -> None:
+        self._observer.progress(f"{self._options.target.label}{result.name}: looking for hazards", fraction)
 
     async def _add(self, result: Result, transcript: Transcript) -> None:
         kernel, runnable = self._identify(result), self._kernel_of(result.line)
@@ -102,6 +121,7 @@ class FileRun:
         run = as_run(Point.of(result, kernel, needs_name), result, self._job, transcript)
         await self._recorder.add_commit(run)
         self._runs[kernel].append(run)
+        await self._search.add(run, self._job, transcript)
 
         if setup(result) and len(rivals) > 1:
             result.notes.append("Not compared: another point has the same name and values. Give each its own.")
@@ -117,6 +137,7 @@ class FileRun:
             with self._warning_of_store():
                 await self._recorder.record(batch, self._comparable.pop(kernel, []))
             self._observer.kernel(KernelRuns(batch), self._options)
+            self._recorded.append(batch)
 
     def _cases_in_text(self) -> list[Case]:
         """For a file that did not load, and so could not say what it holds."""

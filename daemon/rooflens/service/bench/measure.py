@@ -20,7 +20,7 @@ from rooflens.service.jobs.runner import Runner
 from rooflens.store.runs import Point, Run, RunRecord
 from rooflens.store.snapshots import Snapshot
 from rooflens.targets.transcript import Transcript
-from rooflens.worker.protocol import NO_LAUNCH, BenchJob, Case, Event, Failed, Loaded, Measured, Skipped
+from rooflens.worker.protocol import NO_LAUNCH, BenchJob, Case, Event, Failed, Loaded, Measured, Skipped, TimedOnly
 
 _CHANGED = "The file defined other kernels or sweep values when loaded again. Keep them fixed."
 
@@ -51,9 +51,15 @@ class Measurer:
             return failed_result(case, path, failures.JobFailure("error", _CHANGED, []))
         if skipped := transcript.last(Skipped):
             return skipped_result(case, path, skipped)
+        measured = measured or _timed_before_memory_ran_out(transcript)
         if measured is None:
             return failed_result(case, path, failures.explain(transcript, self.runner.options.timeout))
         return await placed_result(case, path, measured, self._roofs, transcript.startup_env, self.runner.measure)
+
+
+def _timed_before_memory_ran_out(transcript: Transcript) -> Measured | None:
+    timed = transcript.last(TimedOnly)
+    return timed.measured if timed and failures.ran_out_of_memory(transcript) else None
 
 
 async def placed_result(

@@ -9,6 +9,7 @@ from pathlib import Path
 from rooflens.service.baselines import history
 from rooflens.service.baselines.git import Repository
 from rooflens.service.baselines.shared_files import SharedBaselines
+from rooflens.store import runs
 from rooflens.store.database import Store, StoreUnavailable
 from rooflens.store.runs import Run
 
@@ -35,3 +36,7 @@ class RunRecorder:
             for run in batch:
                 run.result.run = None
             raise
+
+    async def amend(self, run: Run) -> None:
+        if run.result.run:
+            await asyncio.to_thread(self._store.transact, partial(runs.amend, run=run), write=True)

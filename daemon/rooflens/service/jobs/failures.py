@@ -28,11 +28,16 @@ class JobFailure:
 
 def explain(transcript: Transcript, timeout: float) -> JobFailure:
     failure = _explain(transcript, timeout)
-    loaded, failed, ended = transcript.last(Loaded), transcript.last(Failed), transcript.last(Ended)
-    is_too_large = failed.out_of_memory if failed else transcript.timed_out or (ended and ended.signal == "SIGKILL")
+    loaded = transcript.last(Loaded)
+    is_too_large = ran_out_of_memory(transcript) or (transcript.timed_out and not transcript.last(Failed))
     if is_too_large and loaded and loaded.cases and (advice := loaded.cases[0].how_to_shrink):
         failure.message = f"{failure.message} {advice}"
     return failure
+
+
+def ran_out_of_memory(transcript: Transcript) -> bool:
+    failed, ended = transcript.last(Failed), transcript.last(Ended)
+    return failed.out_of_memory if failed else bool(ended and ended.signal == "SIGKILL" and not transcript.timed_out)
 
 
 def _explain(transcript: Transcript, timeout: float) -> JobFailure:

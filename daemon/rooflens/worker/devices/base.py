@@ -58,6 +58,21 @@ class Timer:
         self.prepare()
         return self.time(calls)
 
+    @contextlib.contextmanager
+    def keeping(self, call: Callable[[], Any]) -> Iterator[list[Any]]:
+        """Inside, `call` is what is timed, and the list holds its latest result."""
+        usual, results = self.call, [None]
+
+        def keep() -> None:
+            results[0] = None  # freed first, as it is between timed calls
+            results[0] = call()
+
+        self.call = keep
+        try:
+            yield results
+        finally:
+            self.call = usual
+
     def time(self, calls: int) -> Sample:
         call, synchronize, clock = self.call, self.device.synchronize, time.perf_counter_ns
         synchronize()
@@ -117,6 +132,10 @@ class Device(ABC):
 
     def timer(self, call: Callable[[], Any], restore: Callable[[], None] | None, cold: bool) -> Timer:
         return Timer(self, call, restore, cold)
+
+    def clocks(self) -> list[tuple[Any, str]]:
+        """What its timer relies on besides the host's clock: each function's owner and name."""
+        return []
 
     def profiler_activities(self) -> list[torch.profiler.ProfilerActivity]:
         return [torch.profiler.ProfilerActivity.CPU]

@@ -88,6 +88,10 @@ class CudaDevice(Device):
     def timer(self, call: Callable[[], Any], restore: Callable[[], None] | None, cold: bool) -> Timer:
         return EventTimer(self, call, restore, cold)
 
+    def clocks(self) -> list[tuple[Any, str]]:
+        of_event = [(torch.cuda.Event, name) for name in ("record", "elapsed_time", "query")]
+        return [*of_event, (torch.cuda, "Event"), (torch.cuda, "synchronize")]
+
     def profiler_activities(self) -> list[torch.profiler.ProfilerActivity]:
         return [*super().profiler_activities(), torch.profiler.ProfilerActivity.CUDA]
 

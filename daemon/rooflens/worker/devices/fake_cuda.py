@@ -17,6 +17,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rooflens.worker.devices.fake_card import FakeCard
+from rooflens.worker.dispatch_mode import backward_methods
 
 _STAYS_PUT = (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.record_stream)
 
@@ -29,10 +30,8 @@ class FakeCuda(TorchFunctionMode):
         self.uncompiled_calls = 0
         card.answer_for_torch()
         _keep_work_on_the_host()
-        # torch sets a mode aside while it handles a call, and all of backward is one call.
-        backward: Any = torch.autograd.function.BackwardCFunction
-        for name in {"apply", "apply_boxed"} & vars(backward).keys():
-            setattr(backward, name, self.within(getattr(backward, name)))
+        for owner, name in backward_methods():
+            setattr(owner, name, self.within(getattr(owner, name)))
 
     @property
     def was_used(self) -> bool:

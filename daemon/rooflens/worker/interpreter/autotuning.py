@@ -9,6 +9,7 @@ from typing import Any
 
 from rooflens.worker.failures import cause_of
 from rooflens.worker.interpreter.errors import StaticAssertionError
+from rooflens.worker.judge.configurations import Configuration, name_in_error
 from rooflens.worker.patches import Patches
 
 # Triton asks for three quantiles of the time, and takes the first configuration with the lowest.
@@ -26,7 +27,11 @@ def run_untimed(autotuner: Any, patches: Patches, has_time: Callable[[], bool]) 
         nonlocal decided_launch
         if decided_launch is tuner.nargs and not has_time():
             return _LEFT_OUT
-        timing = original(tuner, *args, **kwargs)
+        try:
+            timing = original(tuner, *args, **kwargs)
+        except Exception as error:
+            name_in_error(error, Configuration(tuner, kwargs["config"]))
+            raise
         if timing == _RAN:
             decided_launch = tuner.nargs
         return timing

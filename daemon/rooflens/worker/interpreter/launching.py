@@ -13,6 +13,7 @@ from triton.runtime import interpreter
 from rooflens.worker.interpreter import scalars
 from rooflens.worker.interpreter.language import Language
 
+GRID_LIMITS = (2**31 - 1, 65_535, 65_535)  # CUDA's
 _DEFAULT_WARPS = 4
 
 
@@ -46,6 +47,12 @@ def _grid_sizes(grid: Any, arguments: dict[str, Any]) -> list[int]:
     sizes = [operator.index(size) for size in (grid(arguments) if callable(grid) else grid)]
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"A grid has one to three dimensions, and this one has {len(sizes)}.")
+    for axis, (size, most) in enumerate(zip(sizes, GRID_LIMITS)):
+        if size > most:
+            raise ValueError(
+                f"The grid has {size:,} programs on axis {axis}, and CUDA allows {most:,}. "
+                "Put the axis that grows first."
+            )
     return sizes + [1] * (3 - len(sizes))
 
 

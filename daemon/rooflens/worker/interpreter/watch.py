@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from rooflens.worker.failures import Unchecked, cause_of, printable, user_frames
+from rooflens.worker.failures import OutOfBounds, Unchecked, cause_of, printable, user_frames
 from rooflens.worker.interpreter import autotuning, gaps
 from rooflens.worker.loading import on_host
 from rooflens.worker.loading.imports import when_imported
@@ -23,10 +23,6 @@ from rooflens.worker.tensors import live_tensors, walk
 
 LEAST_SAMPLED_SECONDS = 0.4
 _ACCESSES = {"masked_load": "reads", "masked_store": "writes", "atomic_rmw": "updates", "atomic_cas": "updates"}
-
-
-class OutOfBounds(Exception):
-    pass
 
 
 def enable() -> None:
@@ -120,11 +116,18 @@ class Watch:
         for start, end in extents:
             stray = stray[(stray < start) | (stray >= end)]
         if stray.size:
+            itemsize = max(1, args[pointers].get_element_ty().primitive_bitwidth // 8)
             raise OutOfBounds(
-                f"The Triton kernel {verb} outside its tensors, "
-                f"at {stray.size:,} of {addresses.size:,} addresses in one block: likely a missing tail mask."
+                f"The Triton kernel {verb} outside its tensors, at {stray.size:,} of {addresses.size:,} addresses "
+                f"in one block{self._cause(int(stray.min()), itemsize, stray.size < addresses.size)}."
             )
         self._extents |= {(start, end) for start, end in extents if start <= low < end}
+
+    def _cause(self, address: int, itemsize: int, is_partly_inside: bool) -> str:
+        if any(start <= address + (itemsize << 32) < end for start, end in self._extents):
+            return ": a 32-bit offset has wrapped. Convert the index with .to(tl.int64) before multiplying"
+        is_at_end = is_partly_inside and any(address == end for _, end in self._extents)
+        return ", which runs past a tensor's end: likely a missing tail mask" if is_at_end else ""
 
 
 def _extent(tensor: torch.Tensor) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rooflens.worker import environment
 from rooflens.worker.devices import Device
 from rooflens.worker.effects import Effects
-from rooflens.worker.failures import SetupError, UsageError, describe_failure
+from rooflens.worker.failures import SetupError, UsageError, describe_failure, own_frames
 from rooflens.worker.interpreter import watch
 from rooflens.worker.loading import on_host
 from rooflens.worker.loading.cases import load_or_restart, offer_device, wanted_device
@@ -16,6 +16,7 @@ from rooflens.worker.loading.workspace import Workspace
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.measurement import Measurement
+from rooflens.worker.originals import Originals
 from rooflens.worker.protocol import BenchJob, Emit, Event, Loaded, Measured, Skipped, Stage, Work
 from rooflens.worker.size_limit import SizeLimit, TooSlow
 
@@ -29,7 +30,8 @@ def run(job: BenchJob, scratch: str, emit: Emit) -> None:
     workspace = Workspace(tree, selector.path, scratch, emit)
     limit = SizeLimit(None if held.device.asynchronous else job, emit)
     interpreter = watch.Watch(limit)
-    effects = Effects(workspace)
+    originals = Originals(held.device)
+    effects = Effects(workspace, originals)
     try:
         interpreter.checks_bounds = selector.kind == "script"  # what another file launches as it loads is no case's
         with limit.allocations(held.device, in_all=False):
@@ -43,10 +45,13 @@ def run(job: BenchJob, scratch: str, emit: Emit) -> None:
             limit.choose(cases[selector.index].case)
             with limit.deadline():
                 with limit.allocations(held.device, in_all=False):
-                    measurement = Measurement(build(held.device), held, interpreter, emit)
+                    measurement = Measurement(build(held.device), held, interpreter, originals, emit)
                 measurement.call_first(must_launch=selector.fake_cuda == "for_triton")
             measured = measurement.run(workspace.mirror.editor_path, effects.describe)
             workspace.reads.check_past()
+            place = measured.verdict.location
+            frames = own_frames([place], scratch, tree.root) if place else []
+            measured.verdict.location = next(iter(frames), None)
             emit(replace(measured, environment=found))
     except TooSlow as error:
         emit(Skipped(str(error), error.sizes or limit.sizes, error.excess))

@@ -13,6 +13,7 @@ _HANDLERS: dict[type, str] = {
     protocol.FindToolsJob: "jobs.machine:find_tools",
     protocol.DescribeJob: "jobs.describe:run",
     protocol.BenchJob: "jobs.bench:run",
+    protocol.TrialsJob: "jobs.trials:run",
     protocol.PairJob: "jobs.pair:run",
     protocol.CeilingsJob: "jobs.ceilings:measure",
     protocol.TraceJob: "jobs.trace:run",

@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import torch
 
+from rooflens.worker.judge.blocks import is_coded
+
 OWN_RMS_FACTOR = 3.0
 OWN_PEAK_FACTOR = 4.0
 # An element whose slack exceeds this share of its weight is at a discontinuity, such as a tie in argmax.
@@ -38,6 +40,22 @@ class Evidence:
     slack: torch.Tensor | None = None  # how far rounding-sized changes to the inputs move each element
 
 
+class Tolerance(NamedTuple):
+    """The user's own, or with neither value the base tolerance of the dtype."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    @property
+    def is_users(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def errors(self, got: torch.Tensor, expected: torch.Tensor, precision: torch.dtype) -> torch.Tensor | None:
+        if self.is_users:
+            return _outside_tolerance(got, expected, precision, self.rtol, self.atol)
+        return find_errors(got, expected, precision, Evidence())
+
+
 def floors(dtype: torch.dtype) -> ErrorLimits:
     eps = torch.finfo(dtype).eps
     if eps < 1e-6:
@@ -53,7 +71,7 @@ def find_errors(
     got: torch.Tensor, expected: torch.Tensor, precision: torch.dtype, evidence: Evidence
 ) -> torch.Tensor | None:
     """A mask of the elements that are wrong, or None if the two agree."""
-    if not expected.is_floating_point():
+    if not expected.is_floating_point() or is_coded(precision):
         return _unequal(got, expected, evidence)
     truth = evidence.truth
     weight = weights(expected, truth, precision)
@@ -82,13 +100,14 @@ def find_errors(
     return None
 
 
-def outside_tolerance(
+def _outside_tolerance(
     got: torch.Tensor, expected: torch.Tensor, precision: torch.dtype, rtol: float | None, atol: float | None
 ) -> torch.Tensor | None:
     """A mask of the elements outside the user's own tolerance, or None if there are none.
 
     With `rtol` alone, the tolerance for elements near zero is relative to the typical magnitude.
     """
+    device = expected.device
     if not expected.is_floating_point():
         got, expected, precision = got.cpu().double(), expected.cpu().double(), torch.float64
     if atol is None:
@@ -96,7 +115,7 @@ def outside_tolerance(
     else:
         allowed = expected.abs().nan_to_num_(0.0, 0.0) * (rtol or 0.0) + atol
     wrong = difference(got, expected).abs_() > allowed
-    return wrong if bool(wrong.any()) else None
+    return wrong.to(device) if bool(wrong.any()) else None
 
 
 def difference(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -111,7 +130,7 @@ def difference(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 def weights(expected: torch.Tensor, truth: torch.Tensor | None, precision: torch.dtype) -> torch.Tensor:
     known = expected if truth is None else torch.where(expected.isfinite(), expected, truth)
     magnitude = known.abs().nan_to_num_(0.0, 0.0)
-    typical = max(_typical(magnitude), torch.finfo(precision).tiny)
+    typical = max(_typical(magnitude), torch.finfo(torch.float32 if is_coded(precision) else precision).tiny)
     if magnitude.dim() < 2 or magnitude.shape[-1] < 4:
         return magnitude.add_(typical)
     columns = magnitude[..., :: max(1, magnitude.shape[-1] // _ROW_SAMPLE)]
@@ -157,11 +176,14 @@ def _widened(limits: ErrorLimits, own: torch.Tensor, own_bias: float) -> ErrorLi
 
 
 def _unequal(got: torch.Tensor, expected: torch.Tensor, evidence: Evidence) -> torch.Tensor | None:
-    wrong = got != expected
+    def distance(other: torch.Tensor) -> torch.Tensor:
+        return (difference(got, other) if got.is_floating_point() else got.long() - other.long()).abs_()
+
+    wrong = distance(expected) > 0 if got.is_floating_point() else got != expected
     if evidence.truth is not None:
         wrong &= got != evidence.truth
     if evidence.slack is not None and int(wrong.sum()) <= _most_steps(wrong):
-        wrong &= (got.long() - expected.long()).abs() > evidence.slack
+        wrong &= distance(expected) > evidence.slack
     return wrong if bool(wrong.any()) else None
 
 

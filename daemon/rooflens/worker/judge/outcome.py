@@ -19,8 +19,9 @@ import torch
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError
 from rooflens.worker.inputs import Inputs, Unordered
+from rooflens.worker.judge.blocks import BLOCK_ELEMENTS, as_real, blocks_of
 from rooflens.worker.judge.parameters import module_tensors, pair_parameters
-from rooflens.worker.tensors import MAX_NESTING, as_tensor, dtype_name, is_dense, same_bits, storage_key
+from rooflens.worker.tensors import MAX_NESTING, as_tensor, bits_of, dtype_name, is_dense, same_bits, storage_key
 
 RESULT = "the result"
 GRADIENT = "the gradient of "
@@ -34,7 +35,7 @@ class DifferentForm(Exception):
 
 @dataclass
 class Outcome:
-    """What one call returned and wrote. It holds copies, so that a later call cannot alter it."""
+    """What one call returned and wrote. It holds copies as a rule, so that a later call cannot alter it."""
 
     returned: dict[str, Any]  # the leaves of the return value, by expression; empty for None
     written: dict[str, torch.Tensor]  # arguments that changed
@@ -42,6 +43,7 @@ class Outcome:
     aliases: dict[str, str]  # for a returned leaf that is a written argument or a gradient, its label
     changed_containers: bool
     microseconds: float
+    types: set[type]  # of the tensors that it returned
 
     def value(self, label: str) -> Any:
         return {**self.returned, **self.written, **self.grads}.get(label)
@@ -49,6 +51,41 @@ class Outcome:
     def tensors(self) -> list[torch.Tensor]:
         values = (*self.returned.values(), *self.written.values(), *self.grads.values())
         return [value for value in values if isinstance(value, torch.Tensor)]
+
+    @property
+    def nbytes(self) -> int:
+        return sum({id(tensor): tensor.nbytes for tensor in self.tensors()}.values())
+
+    def digest(self) -> Digest:
+        numbers = [value for value in self.returned.values() if isinstance(value, (int, float, complex))]
+        return Digest([checksums(each) if each.numel() > BLOCK_ELEMENTS else each for each in self.tensors()], numbers)
+
+    @property
+    def is_released(self) -> bool:
+        return any(tensor.is_meta for tensor in self.tensors())
+
+    def release(self) -> None:
+        """Frees the tensors' memory. Their shapes and dtypes remain."""
+        for values in (self.returned, self.written, self.grads):
+            for label, value in values.items():
+                if isinstance(value, torch.Tensor):
+                    values[label] = torch.empty(value.shape, dtype=value.dtype, device="meta")
+
+
+class Digest(NamedTuple):
+    """Enough of an outcome to tell whether another is the same, bit for bit."""
+
+    tensors: list[torch.Tensor]
+    numbers: list[complex]
+
+    @property
+    def has_nan(self) -> bool:
+        """Among the tensors that are small enough to be kept whole."""
+        return any(bool(as_real(each).float().isnan().any()) for each in self.tensors)
+
+    def matches(self, other: Digest) -> bool:
+        is_alike = len(self.tensors) == len(other.tensors) and self.numbers == other.numbers
+        return is_alike and all(map(same_bits, self.tensors, other.tensors))
 
 
 class OutputPair(NamedTuple):
@@ -58,7 +95,20 @@ class OutputPair(NamedTuple):
     expected: Any
 
 
-def observe(function: Callable[..., Any], inputs: Inputs, device: Device) -> Outcome:
+def copy_of(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach()
+    if value.is_quantized:
+        return value.dequantize()
+    if value.is_nested:
+        return torch.cat([part.flatten() for part in value.unbind()])
+    return value.to_dense().clone(memory_format=torch.contiguous_format)
+
+
+def observe(
+    function: Callable[..., Any], inputs: Inputs, device: Device, keep: Callable[[Any], Any] = copy_of
+) -> Outcome:
     """Calls the function once and records its outcome, then restores the inputs."""
     try:
         device.synchronize()
@@ -68,14 +118,16 @@ def observe(function: Callable[..., Any], inputs: Inputs, device: Device) -> Out
         microseconds = (time.perf_counter_ns() - started) / 1e3
         if inspect.iscoroutine(result) or inspect.isgenerator(result):
             raise UsageError(f"The call returned a {type(result).__name__}, so it did no work. Use a plain function.")
-        leaves = {} if result is None else dict(_leaves(RESULT, result, 0))
+        leaves = leaves_of(result)
         written = {label: inputs.arguments[label].tensor for label in inputs.changed()}
         grads = {GRADIENT + label: grad for label, grad in inputs.changed_grads().items()}
         written_at = {storage_key(t): label for label, t in {**written, **grads}.items() if is_dense(t)}
+        distinct = {id(each): each for values in (leaves, written, grads) for each in values.values()}
+        kept = {key: keep(each) for key, each in distinct.items()}
         outcome = Outcome(
-            returned={label: _copy(leaf) for label, leaf in leaves.items()},
-            written={label: _copy(tensor) for label, tensor in written.items()},
-            grads={label: _copy(grad) for label, grad in grads.items()},
+            returned={label: kept[id(leaf)] for label, leaf in leaves.items()},
+            written={label: kept[id(tensor)] for label, tensor in written.items()},
+            grads={label: kept[id(grad)] for label, grad in grads.items()},
             aliases={
                 label: written_at[storage_key(leaf)]
                 for label, leaf in leaves.items()
@@ -83,6 +135,7 @@ def observe(function: Callable[..., Any], inputs: Inputs, device: Device) -> Out
             },
             changed_containers=inputs.containers_changed(),
             microseconds=microseconds,
+            types={type(leaf) for leaf in leaves.values() if isinstance(leaf, torch.Tensor)},
         )
     except BaseException:
         with contextlib.suppress(Exception):  # after a GPU fault this fails too, and would hide the cause
@@ -90,6 +143,18 @@ def observe(function: Callable[..., Any], inputs: Inputs, device: Device) -> Out
         raise
     inputs.restore()
     return outcome
+
+
+def leaves_of(result: Any) -> dict[str, Any]:
+    return {} if result is None else dict(_leaves(RESULT, result, 0))
+
+
+def clobbered(kernel: Outcome, reference: Outcome, inputs: Inputs) -> list[str]:
+    """The arguments that the kernel overwrites and the reference leaves alone, other than with a result."""
+    results = {kernel.aliases.get(pair.kernel_label, pair.kernel_label) for pair in pair_up(kernel, reference, inputs)}
+    results.update(_twins(kernel, reference, inputs).values())
+    others = (label for label in kernel.written if label not in results and label not in reference.written)
+    return [label for label in others if not inputs.arguments[label].region.is_output and not _SCRATCH.search(label)]
 
 
 def restorer(inputs: Inputs, outcomes: list[Outcome]) -> Callable[[], None] | None:
@@ -239,15 +304,10 @@ def _leaves(label: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         yield from _leaves(label.removeprefix("the ") + step, child, depth + 1)
 
 
-def _copy(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    value = value.detach()
-    if value.is_quantized:
-        return value.dequantize()
-    if value.is_nested:
-        return torch.cat([part.flatten() for part in value.unbind()])
-    return value.to_dense().clone(memory_format=torch.contiguous_format)
+def checksums(tensor: torch.Tensor) -> torch.Tensor:
+    """One for each block, which depends on the order of its elements."""
+    parts = (bits_of(tensor[block]).flatten() for block in blocks_of(tensor.shape))
+    return torch.stack([torch.arange(1, 2 * len(part) + 1, 2, device=part.device).mul_(part).sum() for part in parts])
 
 
 def _form(outcome: Outcome) -> str:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from rooflens.worker.dispatch_mode import eager
 from rooflens.worker.inputs import Inputs
 from rooflens.worker.judge.parameters import module_tensors, pair_parameters
-from rooflens.worker.tensors import is_dense, same_bits
+from rooflens.worker.tensors import is_dense, live_tensors, same_bits
 
 COPIED = "The two modules were initialised apart, so the kernel's was checked with the reference's weights."
 GUESSED = (
@@ -61,7 +61,7 @@ def find_copies(kernel: Callable[..., Any], reference: Callable[..., Any], input
     }
     if len(weights) < 2:
         return None
-    mine, other = (_used(function, inputs) for function in (kernel, reference))
+    mine, other = (tensors_used(function, inputs).keys() for function in (kernel, reference))
     ours = {label: tensor for label, tensor in weights.items() if id(tensor) in mine - other}
     theirs = {label: tensor for label, tensor in weights.items() if id(tensor) in other - mine}
     pairs = [((a, ours[a]), (b, theirs[b])) for b, a in pair_parameters(ours, theirs, inputs).items()]
@@ -82,20 +82,22 @@ def _are_independent(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
     return abs(correlation) < 4 / len(mine) ** 0.5 and not is_reordered
 
 
-def _used(function: Callable[..., Any], inputs: Inputs) -> set[int]:
+def tensors_used(function: Callable[..., Any], inputs: Inputs) -> dict[int, torch.Tensor]:
+    """The tensors from before a call that it gives to torch or takes the address of, by their ids."""
     try:
         with eager(), _Operands() as operands:
             inputs.bind(function)()
     finally:
         inputs.restore()
-    return operands.ids  # type: ignore[no-any-return]
+    return operands.tensors  # type: ignore[no-any-return]
 
 
 class _Operands(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.ids: set[int] = set()
+        self.tensors: dict[int, torch.Tensor] = {}
+        self._existing = {id(each): each for each in live_tensors()}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.ids.update(map(id, tree_leaves((args, kwargs))))
+        self.tensors.update((id(each), each) for each in tree_leaves((args, kwargs)) if id(each) in self._existing)
         return func(*args, **(kwargs or {}))

@@ -13,12 +13,12 @@ import torch
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError, summarize
 from rooflens.worker.inputs import Inputs, make_arguments
-from rooflens.worker.protocol import CacheMode, Case, TaskCheck, Verdict
+from rooflens.worker.protocol import HAZARD_KINDS, CacheMode, Case, TaskCheck, Verdict
 
 
 @dataclass
 class Benchmark:
-    """One case, ready to call. Up to `cache`, the fields are the decorator's arguments."""
+    """One case, ready to call. Up to `assume`, the fields are the decorator's arguments."""
 
     function: Callable[..., Any]
     args: Callable[..., Any]
@@ -31,6 +31,7 @@ class Benchmark:
     rtol: float | None = None
     atol: float | None = None
     cache: CacheMode | None = None
+    assume: Any = None
     notes: list[str] = field(default_factory=list)
     identity: str | None = None  # what tells its problem from another that has the same inputs
     no_reference: str = "There is no `ref` to check against."
@@ -58,8 +59,8 @@ class Benchmark:
         self.ref = self.judged_ref = None
         self.no_reference = f"The reference, {self.ref_name}, raised {summarize(error):.300}. Name another with --ref."
 
-    def make_inputs(self, seed: int, ambient: Iterable[torch.Tensor] = ()) -> Inputs:
-        return Inputs(make_arguments(self.args, seed, self.function), ambient)
+    def make_inputs(self, seed: int, ambient: Iterable[torch.Tensor] = (), save: bool = True) -> Inputs:
+        return Inputs(make_arguments(self.args, seed, self.function), ambient, save)
 
     def signature(self, inputs: Inputs) -> str:
         return f"{inputs.signature()} {self.identity}" if self.identity else inputs.signature()
@@ -76,6 +77,9 @@ class Benchmark:
             value = getattr(self, option)
             valid = value is None or (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf)
             require(valid, option, "a finite number that is not negative", value)
+        is_list = isinstance(self.assume, (list, tuple, set, frozenset))
+        valid = self.assume is None or (is_list and all(kind in HAZARD_KINDS for kind in self.assume))
+        require(valid, "assume", f"a list of kinds of hazard ({', '.join(HAZARD_KINDS)})", self.assume)
         require(self.peak_tflops != 0, "peak_tflops", "above zero", self.peak_tflops)
 
 

@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_map
 from rooflens.worker.common.source_text import decode_source
 from rooflens.worker.devices import Device
 from rooflens.worker.failures import UsageError, printable, summarize
-from rooflens.worker.judge.diagnosis import ROUNDING_SIZED
-from rooflens.worker.judge.trials import differs_in_form
+from rooflens.worker.judge.causes import differs_in_form
+from rooflens.worker.judge.diagnosis import SMALL_ERROR
 from rooflens.worker.loading import on_host, sweeps
 from rooflens.worker.loading.benchmark import Benchmark, LoadedCase
 from rooflens.worker.loading.workspace import Workspace
@@ -171,7 +171,7 @@ class _OwnCheck:
             return None
         if not self._used_reference:
             return _OTHER_ANSWERS
-        found, is_rounding, _ = f"{verdict.message}".partition(ROUNDING_SIZED)
+        found, is_rounding, _ = f"{verdict.message}".partition(SMALL_ERROR)
         if (
             is_rounding and self._names_narrow_type
         ):  # the task sets the precision, and a submission has no rtol of its own

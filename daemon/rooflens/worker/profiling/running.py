@@ -40,10 +40,6 @@ LONGEST_LOG = 4000
 POLL_SECONDS = 0.05
 
 _HOME = os.path.dirname(os.path.dirname(rooflens.__file__))
-_SUBJECT = (
-    "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
-    "from rooflens.worker.profiling.subject import main; main(sys.argv[2])"
-)
 _SUFFIXES = {"nsys": (".nsys-rep", ".qdrep"), "ncu": (".ncu-rep", ".ncu-repz")}
 # Output to drop: progress bars, and temporary paths that are deleted when the job ends.
 _CHATTER = re.compile(
@@ -84,6 +80,12 @@ def run_tool(request: RunToolJob, scratch: str, emit: Emit) -> ToolRan:
     return ToolRan(0, "", _export(request.tool, request.steps, report, scratch, emit))
 
 
+def python_calling(module: str, folder: str) -> list[str]:
+    """A command that calls `main(folder)` of one of the worker's modules."""
+    path = "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]"
+    return [sys.executable, "-u", "-c", f"{path}; from {module} import main; main(sys.argv[2])", _HOME, folder]
+
+
 def _program(tool: str) -> str:
     path = find_tool(tool)
     if path is None:
@@ -104,7 +106,7 @@ def _arguments(program: str, request: ProfileJob, folder: str) -> list[str]:
 def _subject(request: ProfileJob, scratch: str) -> list[str]:
     with open(os.path.join(scratch, REQUEST), "wb") as file:
         pickle.dump(request, file)
-    return [sys.executable, "-u", "-c", _SUBJECT, _HOME, scratch]
+    return python_calling("rooflens.worker.profiling.subject", scratch)
 
 
 def _command(request: ProfileJob, scratch: str, env: dict[str, str]) -> list[str]:

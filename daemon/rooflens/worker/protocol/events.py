@@ -13,6 +13,7 @@ from rooflens.worker.protocol.values import (
     Case,
     DeviceInfo,
     Environment,
+    Hazard,
     Location,
     OpKind,
     Resources,
@@ -182,6 +183,33 @@ class Measured:
     not_timed: str | None = None  # why not
     is_reference: bool = False  # the provider that a script's others are checked against
     task_check: TaskCheck | None = None
+    input_bytes: int = 0
+
+
+@dataclass
+class TimedOnly:
+    """Sent before checking, so that running out of memory there does not lose the time."""
+
+    measured: Measured
+
+
+@dataclass
+class TrialsPlanned:
+    count: int
+    left_out: list[str]  # sentences on the trials that do not apply
+
+
+@dataclass
+class TrialStarted:
+    number: int
+    crash: Hazard | None  # what it means if the process dies now; None while the reference runs
+
+
+@dataclass
+class TrialEnded:
+    number: int
+    ran: bool  # the reference accepted the input, and it was not skipped
+    hazards: list[Hazard] = field(default_factory=list)
 
 
 @dataclass
@@ -221,5 +249,5 @@ _Progress = Union[Ready, Stage, Output, Loaded, Source, FileStamp, Restart, Ende
 _Answer = Union[
     Failed, Inventory, InstalledTools, Fingerprinted, Described, Measured, Paired, Ceilings, Compiled, Traced
 ]
-Event = Union[_Progress, _Answer, Skipped, Captured, ToolRan]
+Event = Union[_Progress, _Answer, TimedOnly, TrialsPlanned, TrialStarted, TrialEnded, Skipped, Captured, ToolRan]
 Emit = Callable[[Event], None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Union
 
-from rooflens.worker.protocol.values import CaseKind, FakeCudaUse, Scalar
+from rooflens.worker.protocol.values import CaseKind, FakeCudaUse, HazardKind, Scalar
 
 LAST_POINT = -1
 
@@ -87,6 +87,21 @@ class BenchJob:
     selector: CaseSelector
     device: str | None = None
     timeout: float | None = None  # the daemon's, from which the worker knows what is too slow to wait for
+
+
+@dataclass
+class TrialsJob:
+    """Look for hazards in one case."""
+
+    tree: SourceTree
+    selector: CaseSelector
+    device: str | None
+    seconds: float  # no trial starts after this
+    has_reference: bool  # that the kernel agrees with; otherwise it is held to its own result
+    is_thorough: bool = False
+    assume: list[HazardKind] = field(default_factory=list)
+    first: int = 0  # the trial to start from, after a crash
+    interpreter_only: bool = False
 
 
 @dataclass
@@ -194,6 +209,7 @@ Job = Union[
     FindToolsJob,
     DescribeJob,
     BenchJob,
+    TrialsJob,
     PairJob,
     CeilingsJob,
     CompileTritonJob,

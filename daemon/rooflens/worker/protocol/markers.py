@@ -14,9 +14,11 @@ NAME_THE_PROBLEM = (
 WIDE_TOLERANCE = "Warning: the tolerance is so wide that all zeros would pass"  # the note that the editor underlines
 # The parameters of `rooflens.benchmark`. Reading them from it would import the package's root, which imports the API.
 DECORATOR_OPTIONS = ["name", "args", "ref", "bytes_per_call", "flops_per_call", "peak_tflops", "warmup", "iters"]
-DECORATOR_OPTIONS += ["sweep", "rtol", "atol", "cache"]
+DECORATOR_OPTIONS += ["sweep", "rtol", "atol", "cache", "assume"]
 SUBMISSION_FUNCTION, TASK_FILE = "custom_kernel", "task.yml"  # GPU MODE's names
 SUITE, TESTS, BENCHMARKS = "suite", "tests", "benchmarks"  # the parameter that tells a task's points apart; its values
+NO_MEMORY_TO_CHECK = "Memory ran out while the result was being checked. The time stands. Check it at a smaller size."
+CANNOT_TELL = "these inputs cannot tell the kernel from one that ignores them"
 NO_LAUNCH = "It ran with fake CUDA, and launched no Triton kernel."
 RAN_ON_HOST = (  # the note for which a lens says "on the CPU"
     'It ran on the CPU, with its "cuda" tensors in host memory. '

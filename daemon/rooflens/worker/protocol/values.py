@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, Union
+from typing import Literal, Union, get_args
 
 Scalar = Union[bool, int, float, str, None]
 CacheMode = Literal["cold", "warm"]
@@ -12,6 +12,9 @@ CaseKind = Literal["decorator", "kernelbench", "gpumode", "script"]  # the case 
 FakeCudaUse = Literal["never", "always", "for_triton"]
 OpKind = Literal["work", "bookkeeping"]
 DeviceKind = Literal["cpu", "cuda", "rocm", "mps"]
+CheckLevel = Literal["basic", "normal", "thorough"]
+HazardKind = Literal["values", "parameters", "layout", "size", "index_overflow", "race", "undefined", "clobber"]
+HAZARD_KINDS: tuple[HazardKind, ...] = get_args(HazardKind)
 
 
 @dataclass
@@ -137,6 +140,22 @@ class Verdict:
     mismatch: Mismatch | None = None
     location: Location | None = None
     input_sets: int = 0
+
+
+@dataclass
+class Hazard:
+    """A failure that the given inputs do not show."""
+
+    kind: HazardKind
+    summary: str  # a few words, for a lens
+    message: str
+    frames: list[Location] = field(default_factory=list)
+    reproduce: str | None = None  # the body of a function that makes the input from the benchmark's own `args()`
+
+    @property
+    def is_hint(self) -> bool:
+        """These kinds apply to many small kernels, so they are no warnings."""
+        return self.kind in ("layout", "index_overflow")
 
 
 @dataclass

@@ -60,7 +60,10 @@ class Sampler:
         functions: Sequence[TimedFunction],
         between_turns: Callable[[], None],
         now: Callable[[], float] = time.perf_counter,
+        inspect: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`inspect` may make calls of its own before a round, and says whether it did."""
+        self._inspect = inspect
         self._functions = functions
         self._between_turns = between_turns
         self._now = now
@@ -84,9 +87,10 @@ class Sampler:
         kernel, *others = self._functions
         # Against a slow reference the kernel still gets its share of the time.
         share = min(max([TURN_SECONDS, *(other.latest_us / 1e6 for other in others)]), 0.1)
+        needs_lead_in = self._inspect() or bool(others)
         for function in self._functions:
             seconds = share if function is kernel else TURN_SECONDS / 2
-            function.take_turn(seconds, None, bool(others), self._now)
+            function.take_turn(seconds, None, needs_lead_in, self._now)
         self._between_turns()
 
     def _run_exactly(self, calls: int) -> None:

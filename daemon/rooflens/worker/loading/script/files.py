@@ -13,7 +13,6 @@ from typing import Any
 from rooflens.worker.common.script_sites import Script, Site
 from rooflens.worker.common.source_text import decode_source
 from rooflens.worker.failures import UsageError
-from rooflens.worker.inputs import PoisonEmpty
 from rooflens.worker.loading.benchmark import LoadedCase
 from rooflens.worker.loading.script import editing
 from rooflens.worker.loading.script.pausing import Pause
@@ -21,6 +20,7 @@ from rooflens.worker.loading.script.reports import Reports
 from rooflens.worker.loading.script.testing import NOMINAL_MS, seed_script, testing
 from rooflens.worker.loading.script.timers import TimerCalls
 from rooflens.worker.loading.workspace import Workspace
+from rooflens.worker.poison import PoisonEmpty
 from rooflens.worker.protocol import Case, CaseSelector
 from rooflens.worker.size_limit import TooSlow
 

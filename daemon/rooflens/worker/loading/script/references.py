@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 from rooflens.worker.counting.work import try_count
 from rooflens.worker.devices import Device
 from rooflens.worker.inputs import Inputs, Keywords
+from rooflens.worker.judge.causes import differs_in_form
 from rooflens.worker.judge.diagnosis import TF32_SIZED
-from rooflens.worker.judge.trials import differs_in_form
 from rooflens.worker.loading.benchmark import Benchmark
 from rooflens.worker.loading.script import providers, settings
 from rooflens.worker.loading.script.comparison import ClosurePair, benchmark_of, is_float8

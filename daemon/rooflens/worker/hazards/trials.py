@@ -1,0 +1,190 @@
+"""Plans a case's trials, and runs them in order until the time is up."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rooflens.worker.hazards import awkward, sanitizer, sizes
+from rooflens.worker.hazards.edits import AwkwardInput
+from rooflens.worker.hazards.subject import TrialSubject
+from rooflens.worker.poison import PoisonEmpty
+from rooflens.worker.protocol import Emit, Hazard, HazardKind, TrialEnded, TrialsJob, TrialsPlanned, TrialStarted
+
+if TYPE_CHECKING:
+    from rooflens.worker.interpreter.accesses import Inspector
+
+_MASKED = (
+    "This load has a mask and no `other`, so Triton leaves the masked lanes undefined, and they reach the result. "
+    "Give `other=` a value that does no harm, or drop the lanes with tl.where."
+)
+_UNWRITTEN = "The result depends on what torch.empty happened to hold. Start from torch.zeros, or write it first."
+
+
+@dataclass
+class Trial:
+    run: Callable[[], Sequence[Hazard] | None]  # None where it did not count
+    group: str = ""
+    after: str | None = None  # it is skipped once this kind has been found
+
+
+class Trials:
+    def __init__(
+        self, job: TrialsJob, subject: TrialSubject, is_interpreted: bool, owns_inputs: bool, scratch: str, emit: Emit
+    ) -> None:
+        self.left_out: list[str] = []
+        self._job = job
+        self._subject = subject
+        self._is_interpreted = is_interpreted
+        self._owns_inputs = owns_inputs
+        self._scratch = scratch
+        self._emit = emit
+        self._number, self._count = job.first, 0
+        self._deadline = time.monotonic() + job.seconds
+        self._inspected: list[Hazard] = []
+
+    def run(self) -> None:
+        trials = self._plan()
+        self._count = len(trials)
+        self._emit(TrialsPlanned(self._count, self.left_out))
+        groups: set[str] = set()
+        kinds: set[HazardKind] = set()
+        for self._number in range(self._job.first, len(trials)):  # noqa: B020
+            trial = trials[self._number]
+            if time.monotonic() > self._deadline:
+                return
+            self._emit(TrialStarted(self._number, None))
+            found = None if trial.group in groups or trial.after in kinds else trial.run()
+            is_own = bool(trial.group and found and found[0].kind != "clobber")
+            found_aside = [each for each in (*(found or ())[is_own:], *self._inspected) if each.kind not in kinds]
+            hazards = [each for each in (*(found or ())[:is_own], *found_aside) if each.kind not in self._job.assume]
+            self._inspected.clear()
+            groups.update([trial.group] * is_own)
+            kinds.update(each.kind for each in hazards)
+            self._emit(TrialEnded(self._number, found is not None, hazards))
+            # Native code may have stored outside its tensors, and spoilt the trials to come.
+            if is_own and not self._is_interpreted and self._is_spoilt():
+                return
+
+    def _plan(self) -> list[Trial]:
+        subject, job = self._subject, self._job
+        trials = [Trial(self._inspect)] if self._is_interpreted else []
+        if not subject.is_repeatable:
+            self.left_out.append("A kernel whose result varies from call to call cannot be tried on other inputs.")
+            return trials
+        trials += [Trial(self._masked_lanes)] if self._is_interpreted else []
+        if subject.has_reference and not job.interpreter_only:
+            trials.append(Trial(lambda: subject.clobbers(subject.inputs, subject.got, subject.expected)))
+        trials.append(Trial(self._unwritten))
+        if job.interpreter_only:
+            return trials
+        by_kind = [[each for each in inputs if each.kind not in job.assume] for inputs in self._awkward_inputs()]
+        in_turns = (each for step in itertools.zip_longest(*by_kind) for each in step if each)
+        ordered = sorted(in_turns, key=lambda each: each.after is not None)
+        trials += [Trial(partial(self._try, each), each.group, each.after) for each in ordered]
+        if job.is_thorough and subject.judge.device.describe().kind == "cuda":
+            trials += self._sanitizers()
+        return trials
+
+    def _awkward_inputs(self) -> Iterator[Sequence[AwkwardInput]]:
+        subject, roles = self._subject, self._subject.roles
+        yield awkward.layouts(roles)
+        if not subject.has_reference:
+            self.left_out.append("Other values and sizes need a reference that the kernel agrees with.")
+        elif subject.inputs.has_graph:
+            self.left_out.append("Other values and sizes were not tried, as the forward pass has saved the given ones.")
+        elif roles.derived:
+            self.left_out.append(
+                f"Other values and sizes were not tried: only the kernel takes {roles.derived}, "
+                "which may have been computed from the other arguments."
+            )
+        else:
+            yield [*awkward.values(roles), *(awkward.special_values(roles) if self._job.is_thorough else ())]
+            yield list(awkward.parameters(roles))
+            if self._owns_inputs:
+                self.left_out.append("Other sizes were not tried, as the script's closure fixes them. Use --sweep.")
+            else:
+                yield [*sizes.sizes(roles), *(sizes.empty_batch(roles) if self._job.is_thorough else ())]
+
+    def _sanitizers(self) -> list[Trial]:
+        if (program := sanitizer.find()) is None:
+            self.left_out.append(sanitizer.NOT_INSTALLED)
+            return []
+
+        def run(tool: str) -> list[Hazard] | None:
+            try:
+                return sanitizer.run(program, tool, self._job, self._scratch, self._deadline - time.monotonic())
+            except sanitizer.SanitizerFailed as error:
+                self.left_out.append(str(error))
+                self._emit(TrialsPlanned(self._count, self.left_out))
+                return None
+
+        return [Trial(partial(run, tool), tool) for tool in sanitizer.KINDS]
+
+    def _try(self, given: AwkwardInput) -> list[Hazard] | None:
+        @contextlib.contextmanager
+        def around_kernel(crash: Hazard) -> Iterator[None]:
+            self._emit(TrialStarted(self._number, crash))
+            try:
+                with self._inspecting() if given.is_inspected and self._is_interpreted else contextlib.nullcontext():
+                    yield
+            finally:
+                self._emit(TrialStarted(self._number, None))
+
+        hazards = self._subject.try_input(given, around_kernel)
+        for each in self._inspected:
+            each.message += f" It shows on {given.summary} in {given.subject}."
+        return hazards
+
+    def _is_spoilt(self) -> bool:
+        subject = self._subject
+        return subject.failure(subject.call) is not None
+
+    @contextlib.contextmanager
+    def _inspecting(self) -> Iterator[None]:
+        # These need NumPy and Triton, which the worker must start without.
+        from rooflens.worker.interpreter import accesses, grids, offsets, races
+
+        inspectors: list[Inspector] = [races.Races(), offsets.Offsets(), grids.Grids()]
+        with accesses.inspecting(inspectors):
+            yield
+        self._inspected += [hazard for each in inspectors for hazard in each.hazards]
+
+    def _inspect(self) -> list[Hazard]:
+        with self._inspecting():
+            self._subject.call()
+        return []
+
+    def _masked_lanes(self) -> list[Hazard]:
+        from rooflens.worker.interpreter import accesses, undefined
+
+        def fails_with(lanes: undefined.MaskedLanes) -> bool:
+            with accesses.inspecting([lanes]):
+                return subject.failure(subject.call) is not None
+
+        subject, every = self._subject, undefined.MaskedLanes(lambda _: True)
+        if not (fails_with(every) and every.loads):
+            return []
+        sites = itertools.takewhile(lambda _: time.monotonic() < self._deadline, every.loads)
+        guilty = next((site for site in sites if fails_with(undefined.MaskedLanes(site.__eq__))), None)
+        return [Hazard("undefined", "uses undefined lanes", _MASKED, every.loads[guilty or next(iter(every.loads))])]
+
+    def _unwritten(self) -> list[Hazard]:
+        """The verdict has had NaN in new floats. Integers are filled only here, since a wild index may crash."""
+        subject, poison = self._subject, PoisonEmpty("all")
+        hazard = Hazard("undefined", "reads unwritten memory", _UNWRITTEN)
+        self._emit(TrialStarted(self._number, hazard))
+        if not (subject.failure(lambda: subject.call(poison)) and poison.filled):
+            return []
+        if subject.failure(lambda: subject.call(PoisonEmpty("zeros"))):
+            return []
+        if self._is_interpreted:
+            from rooflens.worker.interpreter import undefined
+
+            hazard.frames = undefined.first_unwritten_read(subject.judge, subject.inputs, "all")
+        return [hazard]
