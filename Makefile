@@ -50,7 +50,7 @@ editor:
 	scripts/install-editor.sh
 
 benchmarks: $(VENV)
-	missed=0; for each in run regressions targets profiles soak; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
+	missed=0; for each in run regressions hazards targets profiles soak; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 screenshot: $(VENV) vsix editor
 	$(NPM) run screenshot

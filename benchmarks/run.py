@@ -1,7 +1,7 @@
 """Rooflens against its peers, in one run on a quiet machine. Exits with 1 if a target is missed.
 
-Name sections to run only those: click, paired_click, roofs, cached_trace, agreement, same_memory, editing,
-editing_script, history, footprint.
+Name sections to run only those: click, paired_click, after_edit, roofs, cached_trace, agreement, same_memory,
+editing, editing_script, history, footprint.
 """
 
 import ast
@@ -98,6 +98,29 @@ def paired_click(client, folder):
         client.edit(path, softmax(edit))
         ratio, detail = beside_fresh_script(compare)
         yield f"paired click, {name} / fresh script", ratio, (0, 0.5), detail
+
+
+def after_edit(client, folder):
+    """Every click is on new code, so it is compared in pairs and searched for hazards."""
+    path, edits, times = folder / "edited.py", itertools.count(), []
+    client.open(path, softmax())
+    client.bench(path)
+
+    def click_after_edit():
+        client.edit(path, softmax(f"rows = {next(edits)}; "))
+        started, answer = time.perf_counter(), client.click(path)
+        # Asking for lenses all the while would take a core from the timing.
+        client.notifications.clear()
+        wait_for(lambda: answer.done() or any("hazards" in each for each in client.progress()))
+        figures = time.perf_counter() - started
+        assert "correct" in client.titles(path)[1] and answer.result()["results"][0]["trials"]["ran"] > 10
+        times.append((figures, time.perf_counter() - started - figures))
+
+    script = PEER.format(expression="x.softmax(-1)", argument=SOFTMAX) + MEASURE
+    fresh = median(click_after_edit() or seconds(lambda: python(script)) for _ in range(15))
+    figures, hazards = map(median, zip(*times))
+    yield "after an edit, figures / fresh script", figures / fresh, (0, 0.5), f"{figures:.2f} against {fresh:.2f} s"
+    yield "then hazards / fresh script", hazards / fresh, (0, 0.25), f"{hazards:.2f} s"
 
 
 def roofs(client, folder):
@@ -287,7 +310,7 @@ def report(figures):
 
 
 def main():
-    every = [click, paired_click, roofs, cached_trace, agreement, same_memory]
+    every = [click, paired_click, after_edit, roofs, cached_trace, agreement, same_memory]
     every += [editing, editing_script, history, footprint]
     sections = [each for each in every if each.__name__ in sys.argv[1:] or not sys.argv[1:]]
     # Not imported here: its objects would slow this process's collector, and so flatter us against ast.parse.

@@ -36,11 +36,13 @@ class BareWorker:
 
     def run(self, job):
         """The last event of each type."""
+        return {event.type: event for event in self.events(job)}
+
+    def events(self, job):
         self._send(protocol.encode(job))
-        events = {}
-        while "Ended" not in events:
-            event = self._receive()
-            events[event.type] = event
+        events = [self._receive()]
+        while events[-1].type != "Ended":
+            events.append(self._receive())
         return events
 
     def bench(self, path, text=None, others=(), **options):

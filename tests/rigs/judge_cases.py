@@ -18,6 +18,7 @@ def matmul(name, body, expected=None, args=AB, ref="return a @ b", **options):
     return case(name, args, body, ref, expected, parameters="a, b", **options)
 
 
+FLOAT4 = "torch.float4_e2m1fn_x2"
 STALE = "cache = {}"
 TIED = "randn(64, 1000).round().clamp(max=2)"
 OPTIMISER = "(p := with_grad()), torch.optim.SGD([p], lr=0.3, momentum=0.9)"
@@ -70,7 +71,7 @@ WRONG = [
         X,
         "calls.append(1); return x * (6 if len(calls) == 1 else 2)",
         DOUBLE,
-        "reset_to_zero or restore_value",
+        "Only the first call was wrong.",
         setup="calls = []",
     ),
     case(
@@ -112,7 +113,43 @@ WRONG = [
     case("a small residual left out", X, "return x + 0", "return x + 1e-5 * x.sin()", "applies 0 times"),
     case("an optimiser that does not step", OPTIMISER, "pass", "o.step()", "wrong", parameters="p, o", setup=WITH_GRAD),
     case("NaN beside dropout", X, "return x * torch.nan", "return F.dropout(x)", "NaN"),
-    case("a wrong output beside dropout", X, "return torch.rand_like(x), x", "return F.dropout(x), -x", "result[1]"),
+    case("a wrong output beside dropout", X, "return F.dropout(x.flip(0)), x", "return F.dropout(x), -x", "result[1]"),
+    case("dropout with no scale", X, "return x * (torch.rand_like(x) > 0.1)", "return F.dropout(x, 0.1)", "on average"),
+    case("the last of equal maxima", TIED, "return 999 - x.flip(1).argmax(1)", "return x.argmax(1)", "wrong"),
+    case(
+        "weight decay left out",
+        f"{X}, {X}",
+        "p.sub_(g, alpha=3e-4)",
+        "p.mul_(1 - 1e-5).sub_(g, alpha=3e-4)",
+        "update to p",
+        parameters="p, g",
+    ),
+    case(
+        "float4 halves swapped",
+        f"{X}.mul(60).byte()",
+        f"return (x << 4 | x >> 4).view({FLOAT4})",
+        f"return x.view({FLOAT4})",
+        "wrong",
+    ),
+    case(
+        "e8m0 scales a step off",
+        f"{X}.exp()",
+        "return x.mul(1 + (x > 4)).to(torch.float8_e8m0fnu)",
+        "return x.to(torch.float8_e8m0fnu)",
+        "wrong",
+    ),
+    case(
+        "an fnuz output half filled",
+        f"{X}, torch.empty(64, 1000, dtype=torch.float8_e4m3fnuz)",
+        "out[:32] = x[:32]",
+        "return x.to(out.dtype)",
+        "uninitialised",
+        parameters="x, out",
+    ),
+    case(
+        "adds to torch.empty", "randn(1 << 24)", "return torch.empty_like(x).add_(x)", "return x + 0", "uninitialised"
+    ),
+    case("a missing term", X, "return x.softmax(1)", "return x.softmax(1) - 1e-5", "by about 1e-05 throughout"),
     case("one index twice", TIED, "return x.topk(1).indices.expand(-1, 8)", "return x.topk(8).indices", "wrong"),
     case("the runner-up", X, "return x.topk(2).indices[:, 1]", "return x.argmax(1)", "wrong"),
     matmul("one term dropped", "return a[:, 1:] @ b[1:]", "wrong"),
@@ -306,7 +343,31 @@ RIGHT = [
     case("an optimiser's state", OPTIMISER, "o.step()", "o.step()", parameters="p, o", setup=WITH_GRAD),
     case("a generator", "torch.Generator()", "return randn(9, generator=x)", "return randn(9, generator=x)"),
     case("ties in topk", TIED, "return [t[:, :8] for t in x.sort(stable=True, descending=True)]", "return x.topk(8)"),
-    case("ties in argmax", TIED, "return 999 - x.flip(1).argmax(1)", "return x.argmax(1)"),
+    case(
+        "ties among computed values, and what they select",
+        TIED,
+        "return x.cumsum(1).gather(1, x.neg().argsort(stable=True, descending=True)[:, :8])",
+        "return x.cumsum(1).gather(1, (-x).topk(8).indices)",
+    ),
+    case(
+        "nearer to float64 than a reference that is far off",
+        "(torch.rand(8, 900) * torch.rand(8, 1)).bfloat16()",
+        "return x.sum(1)",
+        "return sum(x.unbind(1))",
+    ),
+    case(
+        "without the reference's rounding",
+        f"{X}.bfloat16()",
+        "return x.float() * 1.1 - x",
+        "return (x.float() * 1.1).to(torch.bfloat16).float() - x",
+    ),
+    case("float4", X, f"return x.abs().mul(60).byte().view({FLOAT4})", f"return (60 * x).abs().byte().view({FLOAT4})"),
+    case(
+        "a float4 argument",
+        f"{X}.byte().view({FLOAT4})",
+        "return x.view(torch.uint8) * 0.1",
+        "return x.view(torch.uint8) / 10",
+    ),
     case(
         "quantising bf16",
         "randn(256, 1024).bfloat16()",
@@ -368,6 +429,14 @@ UNCHECKED = [
         "return total.add_(x) + 0",
         "keeps state",
         setup="total = torch.zeros(64, 1000)",
+    ),
+    case(
+        "a weight of zero",
+        f"{X}, torch.zeros(1000, 8)",
+        "return w[:64] + 0",
+        "return x @ w",
+        "cannot tell",
+        parameters="x, w",
     ),
     case("nothing to compare", X, "pass", "pass", "nothing to compare"),
     case("uninitialised inputs", "torch.empty(100)", "return x * 3", DOUBLE, "only NaN"),

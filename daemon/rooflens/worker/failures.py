@@ -18,7 +18,7 @@ _Error = TypeVar("_Error", bound=BaseException)
 STACK_DUMP_NAME = "stack"
 MESSAGE_LIMIT = 1500
 
-_WORKER_FOLDER = os.path.dirname(os.path.dirname(__file__))
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _DUMP_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 _OUT_OF_MEMORY = "out of memory|can't allocate memory|^MemoryError|Unable to allocate|std::bad_alloc"
 _ADVICE = [
@@ -95,7 +95,7 @@ def describe_failure(error: BaseException, scratch: str, root: str) -> Failed:
     if isinstance(error, TypeError) and not frames and "argument" in message:
         message += f". {_SIGNATURE_ADVICE}"
     report = traceback.TracebackException.from_exception(error)
-    theirs = [frame for frame in report.stack if not frame.filename.startswith(_WORKER_FOLDER)]
+    theirs = [frame for frame in report.stack if not frame.filename.startswith(OWN_FOLDER)]
     report.stack[:] = theirs if theirs or isinstance(error, SyntaxError) else report.stack
     message, text = (part.replace(mirror_prefix(scratch), "") for part in (message, "".join(report.format())))
     return Failed(message, frames, printable(text[-20_000:]), out_of_memory=bool(re.search(_OUT_OF_MEMORY, message)))

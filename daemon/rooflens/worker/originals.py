@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-import rooflens
 from rooflens.worker.devices import Device
+from rooflens.worker.failures import OWN_FOLDER
 from rooflens.worker.patches import Patches
 
-_OWN_FOLDERS = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (torch, rooflens))
+_OWN_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, OWN_FOLDER + os.sep)
 _DEVICE_KEYS = ("CPU", "CUDA", "MPS", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 
 

@@ -79,6 +79,12 @@ def storage_key(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
+def is_sole_owner(tensor: torch.Tensor) -> bool:
+    """Whether no other tensor has its storage, and torch allocated that."""
+    storage = tensor.untyped_storage()
+    return bool(storage.resizable()) and torch._C._storage_Use_Count(storage._cdata) == 2  # `storage` is the other
+
+
 def view_of(storage: torch.UntypedStorage, dtype: torch.dtype, *layout: Any) -> torch.Tensor:
     """A view with a version counter of its own, so that writing through it upsets no autograd graph.
 

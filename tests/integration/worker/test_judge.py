@@ -27,6 +27,12 @@ def test_unchecked(bench, text, expected):
     assert expected in result.message
 
 
+@pytest.mark.parametrize("body", ["return x * 2 + 1e-3 * x.roll(1)", "y = x * 2; y[:, 500:] *= -1; return y"])
+def test_no_cause_is_named_without_evidence(bench, body):
+    message = bench(kernel(X, body, DOUBLE)).message
+    assert "wrong" in message and not any(cause in message for cause in ("TF32", "mask", "rounding", "torch.empty"))
+
+
 def test_a_mismatch_has_its_figures(bench):
     mismatch = bench(
         kernel("torch.arange(1.0, 101).view(10, 10)", "y = x * 2; y[2, 4] += 5; return y", DOUBLE)

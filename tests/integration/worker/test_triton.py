@@ -2,6 +2,7 @@
 
 import pytest
 
+from rigs.hazard_cases import TUNED, TUNED_FOR_ONE_GRID
 from rigs.kernels import source
 from rooflens.present.headline import headline
 
@@ -69,6 +70,33 @@ def test_a_grid_that_rounds_down(bench):
 def test_autotuning_over_an_accumulator(bench):
     assert bench(TUNED_SUM).correct
     assert "reset_to_zero" in bench(TUNED_SUM.replace(', reset_to_zero=["out"]', "")).message
+
+
+@pytest.mark.parametrize("order", ["(512, 256, 128)", "(128, 256)"])
+def test_a_wrong_configuration_is_named_whichever_wins(bench, order):
+    result = bench(TUNED_FOR_ONE_GRID.replace("(512, 256, 128)", order))
+    assert result.status == "wrong" and "twice(BLOCK=128, num_warps=4, num_stages=3) is wrong" in result.message
+
+
+def test_a_configuration_that_cannot_run_is_left_out(bench):
+    assert bench(TUNED).correct
+    assert bench(TUNED_FOR_ONE_GRID.replace("    at = ", "    tl.static_assert(BLOCK >= 256)\n    at = ")).correct
+    pruning = 'prune_configs_by={"early_config_prune": lambda configs, *_, **__: configs[:2]}'
+    assert bench(TUNED_FOR_ONE_GRID.replace('key=["n"]', f'key=["n"], {pruning}')).correct
+
+
+def test_an_accumulator_from_empty_is_flagged_on_its_line(bench):
+    text = (
+        TUNED_SUM.replace(', reset_to_zero=["out"]', "").replace("(64, 128)", "(64,)").replace("zeros(())", "empty(())")
+    )
+    result = bench(text)
+    assert result.status == "wrong" and "uninitialised" in result.message
+    assert "atomic_add" in text.split("\n")[result.frames[-1].line - 1]
+
+
+def test_an_offset_that_has_wrapped_is_not_blamed_on_a_mask(bench):
+    text = ADD.replace("tl.load(x + at,", "tl.load(x - 2**30 - 2**30 + (at + 2**30 + 2**30),")
+    assert "32-bit offset has wrapped" in bench(text).message
 
 
 def test_a_launch_without_a_reference_is_neither_checked_nor_counted(bench):

@@ -101,6 +101,12 @@ class CpuDevice(Device):
             resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
+def release_free_memory() -> None:
+    """glibc seldom reuses a freed block for torch's next aligned one, so a loop over temporaries grows the heap."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class _UsageTimer(Timer):
     """Also reads the system's counters, outside the time that it takes."""
 

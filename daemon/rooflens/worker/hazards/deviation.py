@@ -19,7 +19,7 @@ from rooflens.worker.judge.blocks import is_coded
 from rooflens.worker.judge.closeness import difference, spread
 from rooflens.worker.judge.oracle import Oracle
 from rooflens.worker.judge.outcome import Outcome, is_scalar, pair_up
-from rooflens.worker.judge.output_check import Output
+from rooflens.worker.judge.output_check import RealOutput
 
 GROSS, GROSS_IN_16_BITS = 0.002, 0.05
 GROSS_FACTOR, STRICT_FACTOR = 8.0, 4.0  # times the error on the given inputs
@@ -80,7 +80,7 @@ class Deviation:
                 return True
         return False
 
-    def _limit(self, output: Output, usual: Usual, rule: Rule) -> float:
+    def _limit(self, output: RealOutput, usual: Usual, rule: Rule) -> float:
         if rule == "finite":
             return sys.float_info.max
         if rule == "strict":
@@ -90,7 +90,7 @@ class Deviation:
 
     @staticmethod
     def _unexcused(
-        error: torch.Tensor, mine: torch.Tensor, theirs: torch.Tensor, output: Output, oracle: Oracle
+        error: torch.Tensor, mine: torch.Tensor, theirs: torch.Tensor, output: RealOutput, oracle: Oracle
     ) -> torch.Tensor:
         truth = output.part_of(oracle.truth, (), theirs)
         allowed = torch.zeros_like(theirs)
@@ -104,24 +104,24 @@ class Deviation:
         return (error - (allowed.amax(-1, keepdim=True) if allowed.dim() else allowed)).clamp_(min=0)
 
 
-def _outputs(inputs: Inputs, got: Outcome, expected: Outcome) -> Iterator[Output]:
+def _outputs(inputs: Inputs, got: Outcome, expected: Outcome) -> Iterator[RealOutput]:
     for pair in pair_up(got, expected, inputs):
         if isinstance(pair.expected, torch.Tensor) or (is_scalar(pair.got) and is_scalar(pair.expected)):
-            output = Output.of(pair, inputs)
+            output = RealOutput.of(pair, inputs)
             if output.expected.numel():
                 yield output
 
 
-def _values(output: Output) -> tuple[torch.Tensor, torch.Tensor]:
+def _values(output: RealOutput) -> tuple[torch.Tensor, torch.Tensor]:
     mine, theirs = output.values(())
     return (mine, theirs) if theirs.is_floating_point() else (mine.float(), theirs.float())
 
 
-def _largest_error(values: torch.Tensor, expected: torch.Tensor, output: Output) -> float:
+def _largest_error(values: torch.Tensor, expected: torch.Tensor, output: RealOutput) -> float:
     return float(difference(values, expected).abs_().div_(_scale(expected, 0.0, output)).max())
 
 
-def _scale(expected: torch.Tensor, least: float, output: Output) -> torch.Tensor:
+def _scale(expected: torch.Tensor, least: float, output: RealOutput) -> torch.Tensor:
     magnitude = expected.abs().nan_to_num_(0.0, 0.0)
     row = magnitude.mean(-1, keepdim=True) if magnitude.dim() else magnitude
     is_float = output.expected.is_floating_point() and not is_coded(output.precision)

@@ -16,7 +16,7 @@ import torch
 import triton
 from triton.runtime import interpreter
 
-import rooflens
+from rooflens.worker.failures import OWN_FOLDER
 from rooflens.worker.interpreter.floats import Array
 from rooflens.worker.patches import Patches
 from rooflens.worker.protocol import Hazard, Location
@@ -24,7 +24,7 @@ from rooflens.worker.tensors import walk
 
 CARD_BYTES = 80e9  # sizes that need more than a large card holds are no hazard
 
-_LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (triton, torch, rooflens))
+_LIBRARIES = tuple(folder + os.sep for folder in (*triton.__path__, *torch.__path__, OWN_FOLDER))
 
 
 class Buffer(NamedTuple):

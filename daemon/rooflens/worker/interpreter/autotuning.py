@@ -9,7 +9,7 @@ from typing import Any
 
 from rooflens.worker.failures import cause_of
 from rooflens.worker.interpreter.errors import StaticAssertionError
-from rooflens.worker.judge.configurations import Configuration, name_in_error
+from rooflens.worker.judge.configurations import TunerConfig, name_in_error
 from rooflens.worker.patches import Patches
 
 # Triton asks for three quantiles of the time, and takes the first configuration with the lowest.
@@ -30,7 +30,7 @@ def run_untimed(autotuner: Any, patches: Patches, has_time: Callable[[], bool]) 
         try:
             timing = original(tuner, *args, **kwargs)
         except Exception as error:
-            name_in_error(error, Configuration(tuner, kwargs["config"]))
+            name_in_error(error, TunerConfig(tuner, kwargs["config"]))
             raise
         if timing == _RAN:
             decided_launch = tuner.nargs

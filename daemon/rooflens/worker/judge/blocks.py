@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import torch
 
+from rooflens.worker.devices.cpu import release_free_memory
 from rooflens.worker.tensors import dtype_name
 
 BLOCK_ELEMENTS = 1 << 21
 
 Block = tuple[slice, ...]  # one slice for each leading dimension; none for the whole tensor
 
+_Part = TypeVar("_Part")
+_BLOCKS_BETWEEN_RELEASES = 4
 _FLOAT4 = "float4_e2m1fn_x2"
 _FLOAT4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
@@ -31,6 +34,14 @@ def blocks_of(shape: Sequence[int]) -> list[Block]:
         for leading in itertools.product(*map(range, shape[:dim]))
         for start, end in zip(ends, ends[1:])
     ]
+
+
+def sparingly(parts: Iterable[_Part]) -> Iterator[_Part]:
+    """For a loop over blocks. It gives their temporaries back to the system as it goes."""
+    for number, part in enumerate(parts, 1):
+        yield part
+        if number % _BLOCKS_BETWEEN_RELEASES == 0:
+            release_free_memory()
 
 
 def is_coded(dtype: torch.dtype) -> bool:
@@ -63,6 +74,6 @@ def _unpack_float4(packed: torch.Tensor) -> torch.Tensor:
     pairs = torch.tensor([(low, high) for high in signed for low in signed], dtype=torch.float16, device=packed.device)
     codes = torch.atleast_1d(packed.view(torch.uint8))
     values = pairs.new_empty((*codes.shape, 2))
-    for block in blocks_of(codes.shape):
+    for block in sparingly(blocks_of(codes.shape)):
         values[block] = pairs[codes[block].int()]
     return values.flatten(-2)

@@ -15,7 +15,7 @@ from rooflens.worker.inputs import LARGE_BYTES, Inputs, seed_everything
 from rooflens.worker.judge import ties
 from rooflens.worker.judge.closeness import Tolerance
 from rooflens.worker.judge.comparison import Comparator
-from rooflens.worker.judge.configurations import Configuration, Configurations, cannot_run, name_in_error
+from rooflens.worker.judge.configurations import Configurations, TunerConfig, cannot_run, name_in_error
 from rooflens.worker.judge.oracle import Oracle
 from rooflens.worker.judge.outcome import Outcome, observe
 from rooflens.worker.poison import PoisonEmpty, litter, poisoned
@@ -45,13 +45,13 @@ class Judge:
         self.seconds_for_configurations = SECONDS_FOR_CONFIGURATIONS
 
     def call_kernel(
-        self, inputs: Inputs, poison: PoisonEmpty | None = None, configuration: Configuration | None = None
+        self, inputs: Inputs, poison: PoisonEmpty | None = None, configuration: TunerConfig | None = None
     ) -> Outcome:
         seed_everything(_CALL_SEED)
         with self.configurations.watching(configuration):
             return observe(poisoned(self.kernel, poison), inputs, self.device)
 
-    def call_again(self, inputs: Inputs, like: Outcome, configuration: Configuration | None = None) -> Outcome:
+    def call_again(self, inputs: Inputs, like: Outcome, configuration: TunerConfig | None = None) -> Outcome:
         """A call that finds NaN in the memory that it allocates. `like` has the shapes of its results."""
         litter(like.tensors(), self.device.torch_device)
         return self.call_kernel(inputs, PoisonEmpty(), configuration)
@@ -70,7 +70,7 @@ class Judge:
         assert self.reference is not None
         oracle = oracle or self.oracle(inputs, expected)
         verdict = Comparator(inputs, oracle, self.tolerance, self.notes).verdict(got, expected)
-        if verdict.mismatch and oracle.survey.ops & ties.RANKING_OPS:
+        if verdict.mismatch and oracle.cheap_survey.ops & ties.RANKING_OPS:
             for reordered in ties.other_orders(self.reference, got):
                 other = self.oracle(inputs, expected, reordered)
                 outcome = other.reseeded(0)
@@ -83,7 +83,7 @@ class Judge:
 
     def other_configurations(
         self, inputs: Inputs, like: Outcome, expected: Outcome
-    ) -> Iterator[tuple[Configuration, Verdict]]:
+    ) -> Iterator[tuple[TunerConfig, Verdict]]:
         """The verdict with each that the latest call's autotuners did not choose, while there is time."""
         others = self.configurations.others(is_interpreted=not self.device.asynchronous)
         deadline = time.perf_counter() + self.seconds_for_configurations

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 
 from rooflens.worker.inputs import Inputs
-from rooflens.worker.judge.blocks import Block, blocks_of
+from rooflens.worker.judge.blocks import Block, blocks_of, sparingly
 from rooflens.worker.judge.closeness import Tolerance
 from rooflens.worker.judge.diagnosis import WrongElements, explain, find_pattern
 from rooflens.worker.judge.oracle import Oracle
 from rooflens.worker.judge.outcome import DifferentForm, Outcome, OutputPair, is_scalar, pair_up
-from rooflens.worker.judge.output_check import VARIES, BlockCheck, Output, Wrong
+from rooflens.worker.judge.output_check import VARIES, BlockCheck, RealOutput, Wrong
 from rooflens.worker.protocol import WIDE_TOLERANCE, Verdict
 from rooflens.worker.tensors import same_bits
 
@@ -46,7 +46,7 @@ class Comparator:
     def _judge(self, pair: OutputPair) -> Verdict:
         if not isinstance(pair.expected, torch.Tensor) and not (is_scalar(pair.got) and is_scalar(pair.expected)):
             return _judge_object(pair)
-        output = Output.of(pair, self.inputs)
+        output = RealOutput.of(pair, self.inputs)
         if output.expected.numel() == 0:
             return Verdict(None)
         blocks = blocks_of(output.expected.shape)
@@ -57,11 +57,11 @@ class Comparator:
         differing = [block for block in blocks if not same_bits(output.got[block], output.expected[block])]
         return self._judge_blocks(output, differing) if differing else Verdict(True)
 
-    def _judge_blocks(self, output: Output, blocks: list[Block]) -> Verdict:
+    def _judge_blocks(self, output: RealOutput, blocks: list[Block]) -> Verdict:
         """Every block meets the base tolerance or not. The reference is rerun for the worst of those that do not."""
         mask: torch.Tensor | None = None
         failing: dict[int, WrongElements] = {}
-        for number, block in enumerate(blocks):
+        for number, block in enumerate(sparingly(blocks)):
             got, expected = output.values(block)
             if (wrong := self.tolerance.errors(got, expected, output.precision)) is not None:
                 mask = wrong.new_zeros(output.expected.shape) if mask is None else mask
@@ -82,16 +82,16 @@ class Comparator:
                     WrongElements.of(check.got, check.expected, found.mask, block),
                 )
                 cause = found.cause or find_pattern(
-                    check.got, check.expected, found.mask, output.precision, lambda: self.oracle.survey.has_matmul
+                    check.got, check.expected, found.mask, output.precision, lambda: self.oracle.cheap_survey.has_matmul
                 )
                 return explain(output.pair.kernel_label, WrongElements.in_all(list(failing.values())), mask, cause)
             if not found.correct:
                 return found
         return Verdict(True)
 
-    def _passes_zeros(self, output: Output, blocks: list[Block]) -> bool:
+    def _passes_zeros(self, output: RealOutput, blocks: list[Block]) -> bool:
         has_values = False
-        for block in blocks:
+        for block in sparingly(blocks):
             _, expected = output.values(block)
             has_values |= bool(expected.any())
             if self.tolerance.errors(torch.zeros_like(expected), expected, output.precision) is not None:
@@ -99,7 +99,7 @@ class Comparator:
         return has_values
 
 
-def _is_all_nan(output: Output, block: Block) -> bool:
+def _is_all_nan(output: RealOutput, block: Block) -> bool:
     expected = output.expected[block]
     if not (expected.is_floating_point() and expected.flatten()[0].float().isnan()):
         return False

@@ -16,7 +16,7 @@ _CANNOT_RUN = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError", "S
 
 
 @dataclass
-class Configuration:
+class TunerConfig:
     tuner: Any
     config: Any
 
@@ -30,14 +30,14 @@ class Configuration:
 
 class Configurations:
     def __init__(self) -> None:
-        self.chosen: list[Configuration] = []  # by the latest call
-        self._allowed: list[Configuration] = []
-        self._forced: Configuration | None = None
+        self.chosen: list[TunerConfig] = []  # by the latest call
+        self._allowed: list[TunerConfig] = []
+        self._forced: TunerConfig | None = None
 
-    def others(self, is_interpreted: bool) -> list[Configuration]:
+    def others(self, is_interpreted: bool) -> list[TunerConfig]:
         """Those that the latest call could have run, and did not."""
 
-        def effect(each: Configuration) -> tuple[int, str]:  # the interpreter has no warps or stages
+        def effect(each: TunerConfig) -> tuple[int, str]:  # the interpreter has no warps or stages
             config = each.config
             return id(each.tuner), ascii([config.kwargs, id(config.pre_hook)]) if is_interpreted else str(config)
 
@@ -45,7 +45,7 @@ class Configurations:
         return [each for key, each in {effect(each): each for each in self._allowed}.items() if key not in ran]
 
     @contextlib.contextmanager
-    def watching(self, forced: Configuration | None = None) -> Iterator[None]:
+    def watching(self, forced: TunerConfig | None = None) -> Iterator[None]:
         """Around one call of the kernel."""
         self.chosen, self._allowed, self._forced = [], [], forced
         with Patches() as patches:
@@ -57,13 +57,13 @@ class Configurations:
         if len(tuner.configs) < 2:
             return original(tuner, *args, **kwargs)
         tuner.nargs = dict(zip(tuner.arg_names, args))
-        allowed = [Configuration(tuner, config) for config in tuner.prune_configs(kwargs)]
+        allowed = [TunerConfig(tuner, config) for config in tuner.prune_configs(kwargs)]
         self._allowed += allowed
         with Patches() as patches:
             if self._forced and self._forced.tuner is tuner and str(self._forced) in map(str, allowed):
                 patches.replace(tuner, "configs", [self._forced.config])
             result = original(tuner, *args, **kwargs)
-        self.chosen.append(Configuration(tuner, tuner.best_config))
+        self.chosen.append(TunerConfig(tuner, tuner.best_config))
         return result
 
 
@@ -71,7 +71,7 @@ def cannot_run(error: BaseException | None) -> bool:
     return error is not None and (type(error).__name__ in _CANNOT_RUN or cannot_run(error.__cause__))
 
 
-def name_in_error(error: BaseException, configuration: Configuration) -> None:
+def name_in_error(error: BaseException, configuration: TunerConfig) -> None:
     """A stray access is a verdict, so it says which configuration made it."""
     if stray := cause_of(error, OutOfBounds):
         stray.args = (f"The configuration {configuration} is wrong. {stray}",)

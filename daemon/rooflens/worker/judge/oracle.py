@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from rooflens.worker.devices import Device
 from rooflens.worker.dispatch_mode import DispatchMode, eager
 from rooflens.worker.inputs import Inputs, seed_everything
-from rooflens.worker.judge.blocks import BLOCK_ELEMENTS, Block, as_real, is_coded
+from rooflens.worker.judge.blocks import BLOCK_ELEMENTS, Block, as_real, is_coded, sparingly
 from rooflens.worker.judge.outcome import Outcome, copy_of, observe
 from rooflens.worker.judge.survey import Survey, take_survey
 from rooflens.worker.tensors import view_of
@@ -39,7 +39,7 @@ class Oracle:
         device: Device,
         seed: int,
         is_large: bool = False,
-        keep: Callable[[Any], Any] = copy_of,
+        keep: Callable[[Any], Any] | None = None,
     ) -> None:
         """`keep` takes from each of the reference's results the part that is needed."""
         self.is_costly = is_large  # a float64 run would take several times the memory that the case does
@@ -49,6 +49,7 @@ class Oracle:
         self._seed = seed
         self._keep = keep
         self._wide: Inputs | None = None
+        self._sliced: Oracle | None = None
         self._perturbed: dict[tuple[bool, bool], list[Outcome]] = {}
 
     def for_block(self, shape: torch.Size, block: Block, agrees: Callable[[Outcome], bool]) -> Oracle:
@@ -58,6 +59,7 @@ class Oracle:
         for sliced in _slices(self._inputs, shape, block):
             oracle = Oracle(self._reference, sliced, self._device, self._seed)
             if (outcome := oracle.reseeded(0)) and agrees(outcome):
+                self._sliced = oracle
                 return oracle
 
         def keep(value: Any) -> Any:
@@ -69,6 +71,11 @@ class Oracle:
     @cached_property
     def survey(self) -> Survey:
         return take_survey(self._reference, self._inputs)
+
+    @property
+    def cheap_survey(self) -> Survey:
+        """It may be of a slice of the inputs, so only its ops apply."""
+        return (self._sliced or self).survey
 
     @cached_property
     def truth(self) -> Outcome | None:
@@ -117,8 +124,8 @@ class Oracle:
                 size = max(ACCUMULATOR_ULPS * torch.finfo(accumulator).eps, torch.finfo(region.dtype).eps / 2)
                 size = torch.finfo(original.dtype or accumulator).eps if as_stored else size
                 parts = region.typed().split(BLOCK_ELEMENTS)
-                if not all(torch.equal(each, each.round()) for each in parts):  # labels and masks are exact
-                    for values in parts:
+                if not all(torch.equal(each, each.round()) for each in sparingly(parts)):  # labels and masks are exact
+                    for values in sparingly(parts):
                         values.addcmul_(torch.randn_like(values), values, value=-size if run % 2 else size)
         return self._run(inputs)
 

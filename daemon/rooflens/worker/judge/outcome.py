@@ -17,11 +17,21 @@ from typing import Any, NamedTuple
 import torch
 
 from rooflens.worker.devices import Device
+from rooflens.worker.dispatch_mode import has_compiled
 from rooflens.worker.failures import UsageError
 from rooflens.worker.inputs import Inputs, Unordered
-from rooflens.worker.judge.blocks import BLOCK_ELEMENTS, as_real, blocks_of
+from rooflens.worker.judge.blocks import BLOCK_ELEMENTS, as_real, blocks_of, sparingly
 from rooflens.worker.judge.parameters import module_tensors, pair_parameters
-from rooflens.worker.tensors import MAX_NESTING, as_tensor, bits_of, dtype_name, is_dense, same_bits, storage_key
+from rooflens.worker.tensors import (
+    MAX_NESTING,
+    as_tensor,
+    bits_of,
+    dtype_name,
+    is_dense,
+    is_sole_owner,
+    same_bits,
+    storage_key,
+)
 
 RESULT = "the result"
 GRADIENT = "the gradient of "
@@ -58,7 +68,8 @@ class Outcome:
 
     def digest(self) -> Digest:
         numbers = [value for value in self.returned.values() if isinstance(value, (int, float, complex))]
-        return Digest([checksums(each) if each.numel() > BLOCK_ELEMENTS else each for each in self.tensors()], numbers)
+        numbers += [total for each in self.tensors() if each.numel() > BLOCK_ELEMENTS for total in checksums(each)]
+        return Digest([each for each in self.tensors() if each.numel() <= BLOCK_ELEMENTS], numbers)
 
     @property
     def is_released(self) -> bool:
@@ -107,42 +118,63 @@ def copy_of(value: Any) -> Any:
 
 
 def observe(
-    function: Callable[..., Any], inputs: Inputs, device: Device, keep: Callable[[Any], Any] = copy_of
+    function: Callable[..., Any], inputs: Inputs, device: Device, keep: Callable[[Any], Any] | None = None
 ) -> Outcome:
-    """Calls the function once and records its outcome, then restores the inputs."""
+    """Calls the function once and records its outcome, then restores the inputs.
+
+    `keep` takes from each result the part to record. By default that is all of it.
+    """
     try:
-        device.synchronize()
-        started = time.perf_counter_ns()
-        result = inputs.bind(function)()
-        device.synchronize()
-        microseconds = (time.perf_counter_ns() - started) / 1e3
-        if inspect.iscoroutine(result) or inspect.isgenerator(result):
-            raise UsageError(f"The call returned a {type(result).__name__}, so it did no work. Use a plain function.")
-        leaves = leaves_of(result)
-        written = {label: inputs.arguments[label].tensor for label in inputs.changed()}
-        grads = {GRADIENT + label: grad for label, grad in inputs.changed_grads().items()}
-        written_at = {storage_key(t): label for label, t in {**written, **grads}.items() if is_dense(t)}
-        distinct = {id(each): each for values in (leaves, written, grads) for each in values.values()}
-        kept = {key: keep(each) for key, each in distinct.items()}
-        outcome = Outcome(
-            returned={label: kept[id(leaf)] for label, leaf in leaves.items()},
-            written={label: kept[id(tensor)] for label, tensor in written.items()},
-            grads={label: kept[id(grad)] for label, grad in grads.items()},
-            aliases={
-                label: written_at[storage_key(leaf)]
-                for label, leaf in leaves.items()
-                if isinstance(leaf, torch.Tensor) and is_dense(leaf) and storage_key(leaf) in written_at
-            },
-            changed_containers=inputs.containers_changed(),
-            microseconds=microseconds,
-            types={type(leaf) for leaf in leaves.values() if isinstance(leaf, torch.Tensor)},
-        )
+        outcome = _record(function, inputs, device, keep or _copy_if_small)
+        shared = {id(each): each for each in outcome.tensors() if _may_keep(each) and not is_sole_owner(each)}
+        copies = {key: copy_of(each) for key, each in shared.items()}
+        for values in (outcome.returned, outcome.written, outcome.grads):
+            values.update({label: copies[id(value)] for label, value in values.items() if id(value) in copies})
     except BaseException:
         with contextlib.suppress(Exception):  # after a GPU fault this fails too, and would hide the cause
             inputs.restore()
         raise
     inputs.restore()
     return outcome
+
+
+def _record(function: Callable[..., Any], inputs: Inputs, device: Device, keep: Callable[[Any], Any]) -> Outcome:
+    device.synchronize()
+    started = time.perf_counter_ns()
+    result = inputs.bind(function)()
+    device.synchronize()
+    microseconds = (time.perf_counter_ns() - started) / 1e3
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        raise UsageError(f"The call returned a {type(result).__name__}, so it did no work. Use a plain function.")
+    leaves = leaves_of(result)
+    written = {label: inputs.arguments[label].tensor for label in inputs.changed()}
+    grads = {GRADIENT + label: grad for label, grad in inputs.changed_grads().items()}
+    written_at = {storage_key(t): label for label, t in {**written, **grads}.items() if is_dense(t)}
+    distinct = {id(each): each for values in (leaves, written, grads) for each in values.values()}
+    kept = {key: keep(each) for key, each in distinct.items()}
+    return Outcome(
+        returned={label: kept[id(leaf)] for label, leaf in leaves.items()},
+        written={label: kept[id(tensor)] for label, tensor in written.items()},
+        grads={label: kept[id(grad)] for label, grad in grads.items()},
+        aliases={
+            label: written_at[storage_key(leaf)]
+            for label, leaf in leaves.items()
+            if isinstance(leaf, torch.Tensor) and is_dense(leaf) and storage_key(leaf) in written_at
+        },
+        changed_containers=inputs.containers_changed(),
+        microseconds=microseconds,
+        types={type(leaf) for leaf in leaves.values() if isinstance(leaf, torch.Tensor)},
+    )
+
+
+def _copy_if_small(value: Any) -> Any:
+    return value.detach() if _may_keep(value) else copy_of(value)
+
+
+def _may_keep(value: Any) -> bool:
+    """A large result is not copied if nothing else holds it. Compiled code may reuse even such memory."""
+    is_plain = type(value) is torch.Tensor and is_dense(value) and value.is_contiguous()
+    return is_plain and value.numel() > BLOCK_ELEMENTS and not has_compiled()
 
 
 def leaves_of(result: Any) -> dict[str, Any]:
@@ -304,10 +336,10 @@ def _leaves(label: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         yield from _leaves(label.removeprefix("the ") + step, child, depth + 1)
 
 
-def checksums(tensor: torch.Tensor) -> torch.Tensor:
+def checksums(tensor: torch.Tensor) -> list[int]:
     """One for each block, which depends on the order of its elements."""
-    parts = (bits_of(tensor[block]).flatten() for block in blocks_of(tensor.shape))
-    return torch.stack([torch.arange(1, 2 * len(part) + 1, 2, device=part.device).mul_(part).sum() for part in parts])
+    parts = (bits_of(tensor[block]).flatten() for block in sparingly(blocks_of(tensor.shape)))
+    return [int(torch.arange(1, 2 * len(part) + 1, 2, device=part.device).mul_(part).sum()) for part in parts]
 
 
 def _form(outcome: Outcome) -> str:

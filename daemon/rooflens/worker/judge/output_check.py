@@ -38,7 +38,7 @@ class Wrong(NamedTuple):
 
 
 @dataclass
-class Output:
+class RealOutput:
     """A pair of results as real tensors of one shape."""
 
     pair: OutputPair
@@ -47,7 +47,7 @@ class Output:
     precision: torch.dtype  # the float dtype whose rounding error applies
 
     @classmethod
-    def of(cls, pair: OutputPair, inputs: Inputs) -> Output:
+    def of(cls, pair: OutputPair, inputs: Inputs) -> RealOutput:
         expected = as_real(pair.expected)
         tensors = [side for side in (pair.expected, pair.got) if isinstance(side, torch.Tensor)]
         # For a Python float, it is the inputs' dtype.
@@ -72,7 +72,7 @@ class Output:
 
 
 class BlockCheck:
-    def __init__(self, output: Output, block: Block, inputs: Inputs, oracle: Oracle, tolerance: Tolerance) -> None:
+    def __init__(self, output: RealOutput, block: Block, inputs: Inputs, oracle: Oracle, tolerance: Tolerance) -> None:
         self.got, self.expected = output.values(block)
         self._output = output
         self._block = block

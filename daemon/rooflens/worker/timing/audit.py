@@ -62,8 +62,7 @@ class Audit:
 
     def _check(self, poison: PoisonEmpty | None) -> None:
         inputs, first = self._inputs, self._first
-        if first.written:
-            inputs.restore(inputs.arguments[label].region for label in first.written)
+        inputs.restore(inputs.arguments[label].region for label in first.written)
         threads = threading.active_count()
         with self._timer.keeping(poisoned(self._timer.call, poison)) as results:
             self._timer.sample()

@@ -65,4 +65,4 @@ def _call(timer: Timer, inputs: Inputs, change: Callable[[], object], newly_chan
     with timer.keeping(timer.call) as results:
         sample = timer.time(1)
     tensors = (each for each in leaves_of(results[-1]).values() if torch.is_tensor(each) and is_dense(each))
-    return _Call(sample.us, [checksums(each.detach()).tolist() for each in tensors])
+    return _Call(sample.us, [checksums(each.detach()) for each in tensors])
