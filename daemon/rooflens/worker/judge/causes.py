@@ -34,21 +34,27 @@ def explain_first_call(judge: Judge, verdict: Verdict, inputs: Inputs, got: Outc
         verdict = latest if latest.mismatch else verdict
     if _depends_on_empty(judge, inputs, again):
         verdict = _adding(verdict, UNINITIALISED)
-    right = next((each for each, found in judge.other_configurations(inputs, got, expected) if found.correct), None)
-    if right:
-        return _adding(verdict, f"The configuration {' with '.join(map(str, chosen))} is wrong, and {right} is not.")
-    return verdict
+    return _adding(verdict, _blame_configuration(judge, inputs, got, expected))
 
 
-def explain_later_call(judge: Judge, verdict: Verdict, inputs: Inputs, got: Outcome, previous: Digest) -> Verdict:
+def explain_later_call(
+    judge: Judge, verdict: Verdict, inputs: Inputs, got: Outcome, expected: Outcome, previous: Digest
+) -> Verdict:
     if got.digest().matches(previous):
         return _adding(verdict, STALE)
-    return _adding(verdict, UNINITIALISED if _depends_on_empty(judge, inputs, got) else "Its first call was right.")
+    cause = UNINITIALISED if _depends_on_empty(judge, inputs, got) else "Its first call was right."
+    return _adding(verdict, cause, _blame_configuration(judge, inputs, got, expected))
 
 
 def differs_in_form(verdict: Verdict) -> bool:
     """Whether a verdict of "wrong" is about structure, shape or dtype, and not about values."""
     return verdict.mismatch is None and STALE not in (verdict.message or "")
+
+
+def _blame_configuration(judge: Judge, inputs: Inputs, like: Outcome, expected: Outcome) -> str | None:
+    chosen = " with ".join(dict.fromkeys(map(str, judge.configurations.chosen)))
+    right = next((each for each, found in judge.other_configurations(inputs, like, expected) if found.correct), None)
+    return f"The configuration {chosen} is wrong, and {right} is not." if right else None
 
 
 def _depends_on_empty(judge: Judge, inputs: Inputs, poisoned: Outcome) -> bool:

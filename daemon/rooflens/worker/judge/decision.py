@@ -47,7 +47,7 @@ def decide(
         sets += not repeated
         latest = judge.compare(inputs, got, expected)
         if latest.correct is False:
-            return replace(causes.explain_later_call(judge, latest, inputs, got, previous), input_sets=sets)
+            return replace(causes.explain_later_call(judge, latest, inputs, got, expected, previous), input_sets=sets)
         if seed == 1 and repeated:
             fixed = got.digest()
         if latest.correct is None:

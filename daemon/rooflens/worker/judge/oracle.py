@@ -21,7 +21,7 @@ from rooflens.worker.inputs import Inputs, seed_everything
 from rooflens.worker.judge.blocks import BLOCK_ELEMENTS, Block, as_real, is_coded, sparingly
 from rooflens.worker.judge.outcome import Outcome, copy_of, observe
 from rooflens.worker.judge.survey import Survey, take_survey
-from rooflens.worker.tensors import view_of
+from rooflens.worker.tensors import is_dense, view_of
 
 PERTURBED_RUNS = 4
 # The error that a different summation order may cause, in ULPs of the accumulator.
@@ -54,17 +54,19 @@ class Oracle:
 
     def for_block(self, shape: torch.Size, block: Block, agrees: Callable[[Outcome], bool]) -> Oracle:
         """For large inputs, one that needs little memory. It runs on a slice of them, if the reference `agrees`."""
-        if not (self.is_costly and block):
+        if not self.is_costly:
             return self
-        for sliced in _slices(self._inputs, shape, block):
+        for sliced in _slices(self._inputs, shape, block) if block else ():
             oracle = Oracle(self._reference, sliced, self._device, self._seed)
             if (outcome := oracle.reseeded(0)) and agrees(outcome):
                 self._sliced = oracle
                 return oracle
 
         def keep(value: Any) -> Any:
-            real = as_real(value.detach()) if isinstance(value, torch.Tensor) else None
-            return copy_of(real[block]) if real is not None and real.shape == shape else None
+            if not isinstance(value, torch.Tensor):
+                return value
+            real = as_real(value.detach() if is_dense(value) else copy_of(value))
+            return copy_of(real[block]) if real.shape == shape else None
 
         return Oracle(self._reference, self._inputs, self._device, self._seed, True, keep)
 
