@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from rooflens.model.results import Result
@@ -14,10 +15,8 @@ def distinct(results: Sequence[Result]) -> list[tuple[Result, Hazard]]:
     found: dict[tuple[str, str], tuple[Result, Hazard]] = {}
     for result in results:
         for hazard in result.hazards:
-            # The words of these two kinds give a size, which differs from point to point.
-            found.setdefault(
-                (hazard.kind, "" if hazard.kind in ("size", "index_overflow") else hazard.summary), (result, hazard)
-            )
+            without_sizes = re.sub(r"(?<= )\d.*", "", hazard.summary)
+            found.setdefault((hazard.kind, without_sizes), (result, hazard))
     return sorted(found.values(), key=lambda each: (each[1].is_hint, each[1].kind == "size"))
 
 

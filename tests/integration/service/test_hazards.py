@@ -142,6 +142,16 @@ def test_a_search_that_runs_out_of_time_says_so(find, monkeypatch):
     assert result.trials.unfinished > 0 and "within its 0.2 s" in hazards.shortfall(result)
 
 
+def test_after_a_run_on_a_gpu_the_interpreter_takes_a_small_point(find, monkeypatch):
+    text = IN_TRITON["no lock"].broken
+    alone = find(text, assume=["size"]).trials.ran
+    monkeypatch.setattr(search, "_ran_triton_on_gpu", lambda _: True)
+    result = find(text, assume=["size", "clobber"])
+    assert [each.kind for each in result.hazards] == ["race"] and result.trials.ran > alone
+    monkeypatch.setattr(search, "MOST_INTERPRETED_BYTES", 8)
+    assert "sweep a size" in find(text).trials.notes[-1]
+
+
 def test_large_inputs_are_cut_down(find):
     result = find(NO_MAXIMUM.replace("randn(16, 64", "randn(8192, 640"))
     assert kinds(result) == {"values"} and "cut down" in result.trials.notes[0]

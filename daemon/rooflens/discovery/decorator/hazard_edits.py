@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rooflens.discovery.runnable import Runnable
 from rooflens.discovery.syntax import code_point_column
-from rooflens.worker.protocol import Hazard, Scalar
+from rooflens.worker.protocol import BREAKS_ON, Hazard, Scalar
 
 _COPIED = ("ref", "rtol", "atol", "assume", None)  # None is **options
 _DTYPE = re.compile(r"(b?float|u?int|complex)\d+\w*|bool")
@@ -114,7 +114,7 @@ class Decorated:
 
 
 def _condition(hazard: Hazard) -> str:
-    return re.sub(r"^breaks on (an? )?|,", "", hazard.summary)
+    return re.sub(r"^an? |,", "", hazard.summary.removeprefix(BREAKS_ON))
 
 
 def _forwarded(parameters: ast.arguments) -> str:

@@ -12,7 +12,7 @@ from rooflens.lsp.documents import Document
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.model.results import Result
 from rooflens.present import hazards, text
-from rooflens.worker.protocol import Hazard
+from rooflens.worker.protocol import BREAKS_ON, Hazard
 
 
 def actions(state: SessionState, document: Document, line: int) -> Iterator[tuple[str, types.TextEdit]]:
@@ -38,7 +38,7 @@ def _insertions(
     decorated = Decorated.find(document.text, tree, kernel) if tree else None
     for result, hazard in found if decorated else ():
         if decorated and (case := decorated.adding_case(hazard, result.params)):
-            yield f"Add a case with {hazard.summary.removeprefix('breaks on ')}", case
+            yield f"Add a case with {hazard.summary.removeprefix(BREAKS_ON)}", case
     for kind in dict.fromkeys(hazard.kind for _, hazard in found):
         if decorated and (assumption := decorated.assuming(kind)):
             yield f"Assume that {kind} hazards do not apply to {kernel.function}", assumption

@@ -103,7 +103,7 @@ class HazardSearch:
 
     async def _run(self, job: TrialsJob, result: Result, summary: TrialSummary) -> None:
         """After a crash, a new process goes on from the next trial."""
-        deadline, left = time.monotonic() + job.seconds, 0
+        deadline, done, count = time.monotonic() + job.seconds, 0, 0
         timeout = min(LOADING_SECONDS + 2 * job.seconds, self._options.timeout)
         for _ in range(MOST_PROCESSES):
             try:
@@ -112,21 +112,23 @@ class HazardSearch:
                 transcript = Transcript([protocol.Failed(str(error))])
             planned, started = transcript.last(TrialsPlanned), transcript.last(TrialStarted)
             if planned is None:
-                summary.notes.append(f"Some trials could not start. {failures.explain(transcript, timeout).message}")
-                summary.unfinished = None
+                which = "The interpreter's checks" if job.interpreter_only else "The trials"
+                summary.notes.append(f"{which} could not start. {failures.explain(transcript, timeout).message}")
+                summary.unfinished = summary.unfinished if job.interpreter_only else None
                 return
             ended = [event for event in transcript.events if isinstance(event, TrialEnded)]
             known = [(each.kind, each.summary) for each in result.hazards]
-            found = [*(each for event in ended for each in event.hazards), *_crash(transcript, job)]
+            crash = _crash(transcript, job)
+            found = [*(each for event in ended for each in event.hazards), *crash]
             result.hazards += [each for each in found if (each.kind, each.summary) not in known]
             summary.ran += sum(event.ran for event in ended)
             summary.notes += [note for note in planned.left_out if note not in summary.notes]
             job = replace(job, first=started.number + 1 if started else job.first, seconds=deadline - time.monotonic())
-            left = planned.count - job.first + transcript.timed_out
+            done, count = done + len(ended) + len(crash), planned.count
             if job.first >= planned.count or job.seconds <= 0:
                 break
         if summary.unfinished is not None:
-            summary.unfinished += left
+            summary.unfinished += max(count - done, 0)
 
     async def _earlier(self, run: Run) -> Result | None:
         def applies(earlier: Result) -> bool:

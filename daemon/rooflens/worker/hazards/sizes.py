@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from rooflens.worker.inputs import Inputs
 LEAST_LENGTH = 4  # a shorter dimension is more likely to hold pairs or channels
 MOST_LENGTHS = 4
 MOST_GROWN_BYTES = 8 << 20
+MOST_TEMPORARY_ELEMENTS = 1 << 24
 MOST_GROWN_SECONDS = 2.0
 _LONG_ROWS = (65_539, 16_387, 4099)  # just past the block sizes at which launchers stop growing
 
@@ -69,9 +70,16 @@ def shrunk(inputs: Inputs, most_bytes: int) -> AwkwardInput | None:
 
 
 def _free_lengths(roles: ArgumentRoles) -> list[int]:
-    """Of the tensors that the reference reads, innermost first. A module's weights fix those that they have."""
+    """Of the tensors that the reference reads, innermost first. A module's weights fix those that they have.
+
+    So does an integer deep inside an argument, such as a configuration, which a trial cannot change.
+    """
     weights = (each.tensor for label, each in roles.inputs.arguments.items() if label not in roles.tensors)
     fixed = {length for each in weights for length in each.shape}
+    named = roles.inputs.named
+    shapes = tuple(f"{name}[" for name, value in named.items() if _is_shape(value))
+    nested = {k: v for k, v in roles.inputs.others.items() if k not in named and not k.startswith(shapes)}
+    fixed.update(value for value in nested.values() if type(value) is int)
     lengths = (length for each in roles.read.values() for length in reversed(each.shape))
     return [each for each in dict.fromkeys(lengths) if each >= LEAST_LENGTH and each not in fixed][:MOST_LENGTHS]
 
@@ -137,25 +145,32 @@ def _may_grow(roles: ArgumentRoles) -> bool:
 def _is_affordable(roles: ArgumentRoles, length: int, new: int) -> bool:
     tensors = roles.tensors.values()
     before, after = _bytes_with(tensors, length, length), _bytes_with(tensors, length, new)
-    results = _bytes_with(roles.got.tensors(), length, new)
-    return max(after, results) <= MOST_GROWN_BYTES and roles.seconds * after / before <= MOST_GROWN_SECONDS
+    largest = max((_count_with(shape, length, new) for shape in roles.survey.shapes), default=0)
+    fits = max(after, _bytes_with(roles.got.tensors(), length, new)) <= MOST_GROWN_BYTES
+    return fits and largest <= MOST_TEMPORARY_ELEMENTS and roles.seconds * after / before <= MOST_GROWN_SECONDS
 
 
 def _bytes_with(tensors: Collection[torch.Tensor], length: int, new: int) -> int:
-    return sum(math.prod(new if n == length else n for n in each.shape) * each.element_size() for each in tensors)
+    return sum(_count_with(each.shape, length, new) * each.element_size() for each in tensors)
+
+
+def _count_with(shape: Sequence[int], length: int, new: int) -> int:
+    return math.prod(new if each == length else each for each in shape)
 
 
 def _numbers(inputs: Inputs, length: int, new: int) -> dict[str, Any]:
     """Integer arguments that give the length, a shape that has it, or a tensor's element count."""
     shapes = [each.tensor.shape for each in inputs.arguments.values()]
-    counts = {
-        math.prod(shape): math.prod(new if n == length else n for n in shape) for shape in shapes if length in shape
-    }
+    counts = {math.prod(shape): _count_with(shape, length, new) for shape in shapes if length in shape}
     counts[length] = new
     found: dict[str, Any] = {}
     for name, value in inputs.named.items():
         if type(value) is int and value in counts:
             found[name] = counts[value]
-        elif isinstance(value, (tuple, list)) and all(type(each) is int for each in value) and length in value:
+        elif _is_shape(value) and length in value:
             found[name] = tuple(new if each == length else each for each in value)
     return found
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, (tuple, list)) and all(type(each) is int for each in value)

@@ -24,7 +24,7 @@ from rooflens.worker.judge.outcome import DifferentForm, Outcome, clobbered, pai
 from rooflens.worker.judge.survey import Survey, take_survey
 from rooflens.worker.judge.weights import tensors_used
 from rooflens.worker.poison import PoisonEmpty
-from rooflens.worker.protocol import Hazard
+from rooflens.worker.protocol import BREAKS_ON, Hazard
 from rooflens.worker.tensors import is_constant
 
 _GPU_FAULT = re.compile("illegal memory access|misaligned address|illegal instruction|Memory access fault")
@@ -37,11 +37,14 @@ _ACCIDENT = re.compile(
 
 
 class TrialSubject:
-    def __init__(self, judge: Judge, inputs: Inputs, got: Outcome, expected: Outcome | None) -> None:
+    def __init__(
+        self, judge: Judge, inputs: Inputs, got: Outcome, expected: Outcome | None, is_interpreted: bool
+    ) -> None:
         """With no `expected`, the kernel is held to its own result, so only changes that keep the values apply."""
         self.judge = judge
         self.inputs = inputs
         self.got = got
+        self.is_interpreted = is_interpreted
         self.has_reference = expected is not None
         self.expected = expected or got
         self.shrinking: AwkwardInput | None = None  # what made these inputs from the factory's
@@ -129,7 +132,8 @@ class TrialSubject:
             yield inputs
         finally:
             for each in (given, outside):
-                each.restore()
+                with contextlib.suppress(RuntimeError):  # after a GPU fault this fails too, and would lose the hazard
+                    each.restore()
                 each.mark_changed()
 
     def _tensors(self, awkward: AwkwardInput) -> dict[str, torch.Tensor]:
@@ -188,7 +192,7 @@ class TrialSubject:
         message = f"It breaks on {awkward.summary}{where}. {found} The input: {shown}"
         has_names = all(self.roles.has_name(label) for edit in awkward.edits for label in edit.labels)
         body = edits.factory_body(named, lines) if has_names else None
-        return Hazard(awkward.kind, f"breaks on {awkward.summary}", message, reproduce=body)
+        return Hazard(awkward.kind, BREAKS_ON + awkward.summary, message, reproduce=body)
 
 
 def _is_deliberate(error: Exception) -> bool:

@@ -6,18 +6,23 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rooflens.worker.hazards import awkward, sanitizer, sizes
 from rooflens.worker.hazards.edits import AwkwardInput
 from rooflens.worker.hazards.subject import TrialSubject
 from rooflens.worker.poison import PoisonEmpty
-from rooflens.worker.protocol import Emit, Hazard, HazardKind, TrialEnded, TrialsJob, TrialsPlanned, TrialStarted
-
-if TYPE_CHECKING:
-    from rooflens.worker.interpreter.accesses import Inspector
+from rooflens.worker.protocol import (
+    BREAKS_ON,
+    Emit,
+    Hazard,
+    HazardKind,
+    TrialEnded,
+    TrialsJob,
+    TrialsPlanned,
+    TrialStarted,
+)
 
 _MASKED = (
     "This load has a mask and no `other`, so Triton leaves the masked lanes undefined, and they reach the result. "
@@ -29,53 +34,54 @@ _UNWRITTEN = "The result depends on what torch.empty happened to hold. Start fro
 @dataclass
 class Trial:
     run: Callable[[], Sequence[Hazard] | None]  # None where it did not count
-    group: str = ""
-    after: str | None = None  # it is skipped once this kind has been found
+    given: AwkwardInput | None = None
 
 
 class Trials:
-    def __init__(
-        self, job: TrialsJob, subject: TrialSubject, is_interpreted: bool, owns_inputs: bool, scratch: str, emit: Emit
-    ) -> None:
-        self.left_out: list[str] = []
+    def __init__(self, job: TrialsJob, subject: TrialSubject, owns_inputs: bool, scratch: str, emit: Emit) -> None:
         self._job = job
         self._subject = subject
-        self._is_interpreted = is_interpreted
+        self._is_interpreted = subject.is_interpreted
         self._owns_inputs = owns_inputs
         self._scratch = scratch
         self._emit = emit
-        self._number, self._count = job.first, 0
         self._deadline = time.monotonic() + job.seconds
-        self._inspected: list[Hazard] = []
+        self._left_out: list[str] = []
+        self._found: set[tuple[HazardKind, str]] = set()  # with the group of the input, or else the summary
+        self._number = job.first
+        self._trials = self._plan()
 
     def run(self) -> None:
-        trials = self._plan()
-        self._count = len(trials)
-        self._emit(TrialsPlanned(self._count, self.left_out))
-        groups: set[str] = set()
-        kinds: set[HazardKind] = set()
-        for self._number in range(self._job.first, len(trials)):  # noqa: B020
-            trial = trials[self._number]
-            if time.monotonic() > self._deadline:
-                return
+        subject = self._subject
+        self._emit(TrialsPlanned(len(self._trials), self._left_out))
+        while self._number < len(self._trials) and time.monotonic() < self._deadline:
+            trial = self._trials[self._number]
             self._emit(TrialStarted(self._number, None))
-            found = None if trial.group in groups or trial.after in kinds else trial.run()
-            is_own = bool(trial.group and found and found[0].kind != "clobber")
-            found_aside = [each for each in (*(found or ())[is_own:], *self._inspected) if each.kind not in kinds]
-            hazards = [each for each in (*(found or ())[:is_own], *found_aside) if each.kind not in self._job.assume]
-            self._inspected.clear()
-            groups.update([trial.group] * is_own)
-            kinds.update(each.kind for each in hazards)
+            found = None if trial.given and self._is_explained(trial.given) else trial.run()
+            hazards = [each for each in found or () if self._is_new(each, trial.given)]
             self._emit(TrialEnded(self._number, found is not None, hazards))
-            # Native code may have stored outside its tensors, and spoilt the trials to come.
-            if is_own and not self._is_interpreted and self._is_spoilt():
+            self._number += 1
+            # After a GPU fault or a stray store the next trials would be spoilt, so a new process takes them.
+            subject.judge.device.synchronize()
+            if hazards and trial.given and not self._is_interpreted and subject.failure(subject.call):
                 return
+
+    def _is_explained(self, given: AwkwardInput) -> bool:
+        return (given.kind, given.group) in self._found or any(kind == given.after for kind, _ in self._found)
+
+    def _is_new(self, hazard: Hazard, given: AwkwardInput | None) -> bool:
+        key = hazard.kind, given.group if given and hazard.summary.startswith(BREAKS_ON) else hazard.summary
+        is_new = key not in self._found and hazard.kind not in self._job.assume
+        self._found.add(key)
+        return is_new
 
     def _plan(self) -> list[Trial]:
         subject, job = self._subject, self._job
+        if subject.shrinking:
+            self._left_out.append(f"The inputs were cut down for the trials, to a size of {subject.shrinking.summary}.")
         trials = [Trial(self._inspect)] if self._is_interpreted else []
         if not subject.is_repeatable:
-            self.left_out.append("A kernel whose result varies from call to call cannot be tried on other inputs.")
+            self._left_out.append("A kernel whose result varies from call to call cannot be tried on other inputs.")
             return trials
         trials += [Trial(self._masked_lanes)] if self._is_interpreted else []
         if subject.has_reference and not job.interpreter_only:
@@ -86,7 +92,7 @@ class Trials:
         by_kind = [[each for each in inputs if each.kind not in job.assume] for inputs in self._awkward_inputs()]
         in_turns = (each for step in itertools.zip_longest(*by_kind) for each in step if each)
         ordered = sorted(in_turns, key=lambda each: each.after is not None)
-        trials += [Trial(partial(self._try, each), each.group, each.after) for each in ordered]
+        trials += [Trial(partial(self._try, each), each) for each in ordered]
         if job.is_thorough and subject.judge.device.describe().kind == "cuda":
             trials += self._sanitizers()
         return trials
@@ -95,11 +101,13 @@ class Trials:
         subject, roles = self._subject, self._subject.roles
         yield awkward.layouts(roles)
         if not subject.has_reference:
-            self.left_out.append("Other values and sizes need a reference that the kernel agrees with.")
+            self._left_out.append("Other values and sizes need a reference that the kernel agrees with.")
         elif subject.inputs.has_graph:
-            self.left_out.append("Other values and sizes were not tried, as the forward pass has saved the given ones.")
+            self._left_out.append(
+                "Other values and sizes were not tried, as the forward pass has saved the given ones."
+            )
         elif roles.derived:
-            self.left_out.append(
+            self._left_out.append(
                 f"Other values and sizes were not tried: only the kernel takes {roles.derived}, "
                 "which may have been computed from the other arguments."
             )
@@ -107,58 +115,49 @@ class Trials:
             yield [*awkward.values(roles), *(awkward.special_values(roles) if self._job.is_thorough else ())]
             yield list(awkward.parameters(roles))
             if self._owns_inputs:
-                self.left_out.append("Other sizes were not tried, as the script's closure fixes them. Use --sweep.")
+                self._left_out.append("Other sizes were not tried, as the script's closure fixes them. Use --sweep.")
             else:
                 yield [*sizes.sizes(roles), *(sizes.empty_batch(roles) if self._job.is_thorough else ())]
 
     def _sanitizers(self) -> list[Trial]:
         if (program := sanitizer.find()) is None:
-            self.left_out.append(sanitizer.NOT_INSTALLED)
+            self._left_out.append(sanitizer.NOT_INSTALLED)
             return []
 
         def run(tool: str) -> list[Hazard] | None:
             try:
                 return sanitizer.run(program, tool, self._job, self._scratch, self._deadline - time.monotonic())
             except sanitizer.SanitizerFailed as error:
-                self.left_out.append(str(error))
-                self._emit(TrialsPlanned(self._count, self.left_out))
+                self._left_out.append(str(error))
+                self._emit(TrialsPlanned(len(self._trials), self._left_out))
                 return None
 
-        return [Trial(partial(run, tool), tool) for tool in sanitizer.KINDS]
+        return [Trial(partial(run, tool)) for tool in sanitizer.KINDS]
 
     def _try(self, given: AwkwardInput) -> list[Hazard] | None:
+        inspected: list[Hazard] = []
+        is_inspected = given.is_inspected and self._is_interpreted
+
         @contextlib.contextmanager
         def around_kernel(crash: Hazard) -> Iterator[None]:
             self._emit(TrialStarted(self._number, crash))
             try:
-                with self._inspecting() if given.is_inspected and self._is_interpreted else contextlib.nullcontext():
+                with _inspecting(inspected) if is_inspected else contextlib.nullcontext():
                     yield
             finally:
                 self._emit(TrialStarted(self._number, None))
 
         hazards = self._subject.try_input(given, around_kernel)
-        for each in self._inspected:
-            each.message += f" It shows on {given.summary} in {given.subject}."
-        return hazards
-
-    def _is_spoilt(self) -> bool:
-        subject = self._subject
-        return subject.failure(subject.call) is not None
-
-    @contextlib.contextmanager
-    def _inspecting(self) -> Iterator[None]:
-        # These need NumPy and Triton, which the worker must start without.
-        from rooflens.worker.interpreter import accesses, grids, offsets, races
-
-        inspectors: list[Inspector] = [races.Races(), offsets.Offsets(), grids.Grids()]
-        with accesses.inspecting(inspectors):
-            yield
-        self._inspected += [hazard for each in inspectors for hazard in each.hazards]
+        known = {kind for kind, _ in self._found}
+        where = f" It shows on {given.summary} in {given.subject}."
+        inspected = [replace(each, message=each.message + where) for each in inspected if each.kind not in known]
+        return None if hazards is None else hazards + inspected
 
     def _inspect(self) -> list[Hazard]:
-        with self._inspecting():
+        found: list[Hazard] = []
+        with _inspecting(found):
             self._subject.call()
-        return []
+        return found
 
     def _masked_lanes(self) -> list[Hazard]:
         from rooflens.worker.interpreter import accesses, undefined
@@ -188,3 +187,14 @@ class Trials:
 
             hazard.frames = undefined.first_unwritten_read(subject.judge, subject.inputs, "all")
         return [hazard]
+
+
+@contextlib.contextmanager
+def _inspecting(found: list[Hazard]) -> Iterator[None]:
+    # These need NumPy and Triton, which the worker must start without.
+    from rooflens.worker.interpreter import accesses, grids, offsets, races
+
+    inspectors = [races.Races(), offsets.Offsets(), grids.Grids()]
+    with accesses.inspecting(inspectors):
+        yield
+    found += [hazard for each in inspectors for hazard in each.hazards]

@@ -25,6 +25,7 @@ class Survey:
     read: set[int] = field(default_factory=set)  # the storages whose values an op took
     numbers: set[float] = field(default_factory=set)  # that were passed to ops
     factors: set[float] = field(default_factory=set)  # the numbers that it multiplied or divided by
+    shapes: set[tuple[int, ...]] = field(default_factory=set)  # of the tensors that ops took
     casts_nan: bool = False  # to an integer, which has no defined result
     ignored_label: int | None = None  # a loss's ignore_index
 
@@ -62,5 +63,7 @@ class _SurveyRecorder(DispatchMode):
             survey.casts_nan |= args[0].element_size() > 1 and not all(map(torch.isfinite, args[0].aminmax()))
         if not (func.is_view or name in _IGNORE_VALUES or name.startswith("new_") or name.endswith("_like")):
             sources = tree_leaves([value for key, value in named.items() if key != "out"][name == "copy_" :])
-            survey.read.update(storage_key(each) for each in sources if torch.is_tensor(each) and is_dense(each))
+            tensors = [each for each in sources if torch.is_tensor(each) and is_dense(each)]
+            survey.read.update(map(storage_key, tensors))
+            survey.shapes.update(tuple(each.shape) for each in tensors)
         return func(*args, **kwargs)

@@ -18,6 +18,7 @@ DECORATOR_OPTIONS += ["sweep", "rtol", "atol", "cache", "assume"]
 SUBMISSION_FUNCTION, TASK_FILE = "custom_kernel", "task.yml"  # GPU MODE's names
 SUITE, TESTS, BENCHMARKS = "suite", "tests", "benchmarks"  # the parameter that tells a task's points apart; its values
 NO_MEMORY_TO_CHECK = "Memory ran out while the result was being checked. The time stands. Check it at a smaller size."
+BREAKS_ON = "breaks on "  # how the summary of a hazard begins, if an input shows it
 CANNOT_TELL = "these inputs cannot tell the kernel from one that ignores them"
 NO_LAUNCH = "It ran with fake CUDA, and launched no Triton kernel."
 RAN_ON_HOST = (  # the note for which a lens says "on the CPU"

@@ -15,6 +15,7 @@ from rooflens.worker.judge.outcome import checksums, leaves_of
 from rooflens.worker.tensors import is_dense
 
 LEAST_RATIO = 2.0
+LEAST_RATIO_FOR_INTEGERS = 4.0  # new ones take other branches, which a processor predicts worse
 LEAST_DIFFERENCE_US = 10.0
 PAIRS = 7  # all of which must show it
 _FIRST_SEED = 100
@@ -38,17 +39,16 @@ def slowdown_on_fresh_values(timer: Timer, inputs: Inputs, make_inputs: Callable
         while pending and len(ratios) < PAIRS:
             region, step = pending.pop(0), len(ratios) + 1
             if region:
-                change = partial(region.scale, 1 - step / 32)
+                change, ratio = partial(region.scale, 1 - step / 32), LEAST_RATIO
             else:
-                change = partial(inputs.overwrite, make_inputs(_FIRST_SEED + step))
+                change, ratio = partial(inputs.overwrite, make_inputs(_FIRST_SEED + step)), LEAST_RATIO_FOR_INTEGERS
+            usual = _call(timer, inputs, lambda: None, inputs.regions)  # it also warms the processor's caches
             fresh = _call(timer, inputs, change, newly_changed=[region] if region else inputs.regions)
             repeated = _call(timer, inputs, change, newly_changed=[])
-            if fresh.us > max(LEAST_RATIO * repeated.us, repeated.us + LEAST_DIFFERENCE_US):
+            if fresh.us > max(ratio * repeated.us, repeated.us + LEAST_DIFFERENCE_US):
                 ratios.append(fresh.us / repeated.us)
                 pending.append(region)
-            elif not pending or not fresh.checksums:
-                return None
-            elif fresh.checksums != _call(timer, inputs, lambda: None, inputs.regions).checksums:
+            elif not fresh.checksums or fresh.checksums != usual.checksums:
                 return None  # it saw the change, and was no slower
     except Exception:  # it need not accept these values
         return None
