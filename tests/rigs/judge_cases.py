@@ -188,6 +188,14 @@ WRONG = [
         "(x * x).sum().backward()",
         "gradient of x",
     ),
+    case(
+        "a weight's gradient that misses a batch",
+        "randn(8).bfloat16().requires_grad_(), randn(16, 64, 8).bfloat16()",
+        "w.grad = x[1:].sum((0, 1))",
+        "(w.float() * x).sum().backward()",
+        "gradient of w",
+        parameters="w, x",
+    ),
     case("no gradient", f"{X}.requires_grad_()", "pass", "x.sum().backward()", "the kernel does not"),
     case("ignores strides", "randn(80, 80).T", "return x.as_strided((80, 80), (80, 1)) * 2", DOUBLE, "wrong"),
     case(
@@ -401,6 +409,13 @@ RIGHT = [
         "return g * x.detach().cos()",
         "x.sin().backward(g); return x.grad",
         parameters="x, g",
+    ),
+    case(
+        "a weight's gradient summed in 16 bits",
+        "randn(8).bfloat16().requires_grad_(), randn(16, 64, 8).bfloat16()",
+        "w.grad = sum((x * x.flip(0)).sum(1).unbind())",
+        "(w.float() * x * x.flip(0)).sum().backward()",
+        parameters="w, x",
     ),
     case("the same dropout", X, "return F.dropout(x)", "return torch.dropout(x, 0.5, True)"),
     *(

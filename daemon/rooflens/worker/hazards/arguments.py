@@ -41,7 +41,7 @@ class ArgumentRoles:
     def read(self) -> dict[str, torch.Tensor]:
         """Those whose values the reference takes. If it is not plain torch, that may be any."""
         given = {k: v for k, v in self.tensors.items() if v.numel() and not self.inputs.arguments[k].region.is_output}
-        seen = {label: tensor for label, tensor in given.items() if self.survey.reads(tensor)} or given
+        seen = {label: tensor for label, tensor in given.items() if self._reference_reads(tensor)} or given
         # A kernel with tensors of its own may hold a packed copy of an argument that it does not touch.
         return {k: v for k, v in seen.items() if id(v) in self.kernel_uses or not self._kernels_own}
 
@@ -97,6 +97,10 @@ class ArgumentRoles:
     def _global_labels(self) -> dict[int, str]:
         holders = {k: v for k, v in self.namespace.items() if isinstance(v, (torch.nn.Module, torch.Tensor))}
         return {id(value): label for label, value in walk(holders) if isinstance(value, torch.Tensor)}
+
+    def _reference_reads(self, tensor: torch.Tensor) -> bool:
+        """Lengths are often read with `tolist`, which is no op."""
+        return self.survey.reads(tensor) or (not tensor.is_floating_point() and id(tensor) in self.reference_uses)
 
     def _label(self, tensor: torch.Tensor, number: int) -> str:
         label = next((label for label, each in self.inputs.arguments.items() if each.tensor is tensor), None)

@@ -56,18 +56,8 @@ def layouts(roles: ArgumentRoles) -> list[AwkwardInput]:
     """The same values with other strides. The gaps hold other elements, which keeps an index valid."""
     found = []
     for label, tensor in roles.tensors.items():
-        is_buffer = roles.inputs.arguments[label].region.is_output or (
-            label in roles.got.written and label not in roles.read
-        )
-        if (
-            is_buffer
-            or not tensor.is_leaf
-            or tensor.numel() < 2
-            or (tensor.is_floating_point() and tensor.element_size() < 2)
-        ):
+        if not _may_take_other_strides(roles, label):
             continue
-        if sum(each.region is roles.inputs.arguments[label].region for each in roles.inputs.arguments.values()) > 1:
-            continue  # it would no longer alias the others
         if tensor.dim() == 1:
             forms = {"strided": "torch.stack([{0}, {0}.flip(0)], 1)[:, 0]"}
         else:
@@ -83,6 +73,23 @@ def layouts(roles: ArgumentRoles) -> list[AwkwardInput]:
             edit = Edit(f"{{self}}.data = {expression}", [label])
             found.append((step, AwkwardInput("layout", summary, label, f"layout of {label}", [edit], rule="strict")))
     return [awkward for _, awkward in sorted(found, key=lambda each: each[0])]
+
+
+def _may_take_other_strides(roles: ArgumentRoles, label: str) -> bool:
+    argument, every = roles.inputs.arguments[label], roles.inputs.arguments.values()
+    tensor, region = argument.tensor, argument.region
+    is_buffer = region.is_output or (label in roles.got.written and label not in roles.read)
+    is_aliased = sum(each.region is region for each in every) > 1
+    is_packed = tensor.is_floating_point() and tensor.element_size() == 1
+    # A forward pass has saved the others with the strides that they had.
+    is_upstream = not tensor.requires_grad and any(
+        not a.tensor.is_leaf and a.tensor.shape == tensor.shape for a in every
+    )
+    return (
+        tensor.numel() > 1
+        and not (is_buffer or is_aliased or is_packed)
+        and (is_upstream or not roles.inputs.has_graph)
+    )
 
 
 def _of_data(label: str, tensor: torch.Tensor, has_signed: bool) -> Iterator[AwkwardInput]:
@@ -168,6 +175,10 @@ def _of_masks(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
 def _of_integers(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
     """Most integers are indices or lengths, so they change only where the reference's ops show that it is valid."""
     ops = {name.rstrip("_") for name in roles.survey.ops}
+    for label, tensor in roles.read.items():
+        if tensor.dtype in (torch.int8, torch.uint8) and tensor.unique().numel() > 64:  # quantised, and no flags
+            extreme = Edit(f"{{0}}.fill_({255 if tensor.dtype == torch.uint8 else -128})", [label])
+            yield AwkwardInput("values", "extreme integers", label, "magnitude", [extreme])
     for label, tensor in _integers(roles).items():
         if ops & _SUMS_BY_INDEX and tensor.dim() and 1 < tensor.unique().numel() == tensor.numel():
             edit = Edit("{0}[1::2] = {0}[:1].clone()", [label])

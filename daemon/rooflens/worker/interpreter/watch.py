@@ -110,24 +110,25 @@ class Watch:
         low, high = int(addresses.min()), int(addresses.max())
         if any(start <= low and high < end for start, end in self._extents):
             return
+        itemsize = max(1, args[pointers].get_element_ty().primitive_bitwidth // 8)
+        outside = f"The Triton kernel {verb} outside its tensors"
+        if self._is_inside(low + (itemsize << 32)) and not self._is_inside(low):
+            raise OutOfBounds(
+                f"{outside}: a 32-bit offset has wrapped. Convert the index with .to(tl.int64) before multiplying."
+            )
         # Pointers may also be loaded from a table, and lead to tensors that are no arguments.
         extents = self._extents | set(map(_extent, live_tensors()))
         stray = addresses
         for start, end in extents:
             stray = stray[(stray < start) | (stray >= end)]
         if stray.size:
-            itemsize = max(1, args[pointers].get_element_ty().primitive_bitwidth // 8)
-            raise OutOfBounds(
-                f"The Triton kernel {verb} outside its tensors, at {stray.size:,} of {addresses.size:,} addresses "
-                f"in one block{self._cause(int(stray.min()), itemsize, stray.size < addresses.size)}."
-            )
+            is_tail = stray.size < addresses.size and any(int(stray.min()) == end for _, end in self._extents)
+            cause = ", which runs past a tensor's end: likely a missing tail mask" if is_tail else ""
+            raise OutOfBounds(f"{outside}, at {stray.size:,} of {addresses.size:,} addresses in one block{cause}.")
         self._extents |= {(start, end) for start, end in extents if start <= low < end}
 
-    def _cause(self, address: int, itemsize: int, is_partly_inside: bool) -> str:
-        if any(start <= address + (itemsize << 32) < end for start, end in self._extents):
-            return ": a 32-bit offset has wrapped. Convert the index with .to(tl.int64) before multiplying"
-        is_at_end = is_partly_inside and any(address == end for _, end in self._extents)
-        return ", which runs past a tensor's end: likely a missing tail mask" if is_at_end else ""
+    def _is_inside(self, address: int) -> bool:
+        return any(start <= address < end for start, end in self._extents)
 
 
 def _extent(tensor: torch.Tensor) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from rooflens.worker.inputs import Inputs
 from rooflens.worker.judge.blocks import Block, as_real, comparable, is_coded
 from rooflens.worker.judge.closeness import Evidence, Tolerance, difference, find_errors, floors, rms, spread, weights
 from rooflens.worker.judge.oracle import Oracle
-from rooflens.worker.judge.outcome import Outcome, OutputPair, is_scalar
+from rooflens.worker.judge.outcome import GRADIENT, Outcome, OutputPair, is_scalar
 from rooflens.worker.judge.updates import describe_wrong_update, is_small_update
 from rooflens.worker.protocol import Verdict
 from rooflens.worker.tensors import same_bits
@@ -22,6 +22,8 @@ from rooflens.worker.tensors import same_bits
 BELIEVABLE_OWN_ERROR = 0.05
 WIDE_SLACK_FACTOR = 4.0
 NATIVE_SLACK_FACTOR = 2.0
+STORED_SLACK_FACTOR = 2.0
+LEAST_TERMS = 16
 BEYOND_FLOAT32_ROUNDING = 0.01
 RANDOM_DRAWS = 8
 RANDOM_DEVIATIONS = 12.0  # with eight draws, chance passes this about once in 100,000 times
@@ -102,7 +104,9 @@ class BlockCheck:
                 return Verdict(True)
             truth = None
         remaining = self._remaining_errors(truth)
-        return self.judge_update() if remaining is None else Wrong(remaining)
+        if remaining is None or (truth is not None and self._is_rounded_weight_gradient(truth)):
+            return self.judge_update()
+        return Wrong(remaining)
 
     def judge_update(self) -> Verdict | Wrong:
         """For a block within the tolerance: if it is an argument plus a small update, that must be right too."""
@@ -147,6 +151,17 @@ class BlockCheck:
             slack *= WIDE_SLACK_FACTOR if wide else NATIVE_SLACK_FACTOR
         # Report every element that differed, including those that the perturbed runs would allow.
         return None if find_errors(self.got, self.expected, self._precision, Evidence(truth, slack)) is None else wrong
+
+    def _is_rounded_weight_gradient(self, truth: torch.Tensor) -> bool:
+        """Such a gradient sums many terms that cancel, and kernels often hold the terms in the working 16 bits."""
+        largest = max((each.tensor.numel() for each in self._inputs.arguments.values()), default=0)
+        is_summed = self._output.pair.label.startswith(GRADIENT) and LEAST_TERMS * truth.numel() <= largest
+        if not is_summed or self._precision.itemsize != 2:
+            return False
+        runs = map(self._like, self._oracle.perturbed(wide=True, as_stored=True))
+        moved = [each for each in runs if each is not None]
+        slack = (STORED_SLACK_FACTOR * spread(truth, moved).mean()).expand_as(truth) if moved else None
+        return find_errors(self.got, self.expected, self._precision, Evidence(truth, slack)) is None
 
     def _reference_varies(self) -> bool:
         """Whether the reference's result changes under another seed, by more than atomics would explain."""
