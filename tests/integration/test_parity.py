@@ -36,6 +36,7 @@ MEASURED = {
     "tflops",
     "speedup_vs_ref",
     "measured_at",
+    "seconds",
 }
 
 
@@ -91,6 +92,7 @@ def fronts(cli, connect, tmp_path, monkeypatch):
         ("undefined.py", {}, "No kernel ran"),
         ("solution.py", {}, "no problem to check"),
         ("right.py", {"timeout": -1}, "Correct --timeout"),
+        ("right.py", {"check": "deep"}, "Correct --check"),
         ("right.py", {"device": "cuda:7"}, "There is no device"),
         ("right.py", {"target": ["nowhere"]}, "nowhere"),
         ("right.py", {"against": "main"}, "no git repository"),

@@ -163,11 +163,11 @@ def b(): spin({})
         wait_for(lambda: "first call" in str(client.received("$/progress")))
         for text in (self.TEXT.format(600, 3), "def broken(", self.TEXT.format(600, 4), self.TEXT.format(0.0, 4)):
             save(client, path, text)
-        wait_for(lambda: len(client.titles(path)) == 4 and "Running" not in str(client.titles(path)))
+        wait_for(lambda: len(client.titles(path)) == 4 and "click to cancel" not in str(client.titles(path)))
         assert sorted(self.ran(client)) == ["a", "b"] and "stale" not in str(client.titles(path))
 
         save(client, path, "# only a comment\n" + self.TEXT.format(0.0, 5))
-        wait_for(lambda: self.ran(client)[2:] and "Running" not in str(client.titles(path)))
+        wait_for(lambda: self.ran(client)[2:] and "click to cancel" not in str(client.titles(path)))
         client.open(tmp_path / "helper.py")
         save(client, tmp_path / "helper.py", HELPER.format(300))
         wait_for(lambda: self.ran(client)[4:])

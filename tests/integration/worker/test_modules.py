@@ -74,7 +74,8 @@ def modules(mine, theirs="nn.Linear(64, 64)"):
 def test_a_module_is_right_against_another(bench, mine, theirs):
     results = bench.all(modules(mine, theirs))
     # Tests that run beside this one may keep the cores busy.
-    assert [(r.correct, [note for note in r.notes if "cores busy" not in note]) for r in results] == [(True, [])] * 2
+    notes = [note for r in results for note in r.notes if "cores busy" not in note and "beside other work" not in note]
+    assert [r.correct for r in results] == [True, True] and notes == []
 
 
 def test_modules_that_were_initialised_apart_get_the_same_weights(bench):

@@ -69,7 +69,9 @@ def test_a_compiled_kernel_is_timed_and_judged_compiled(bench):
         """)
     )
     assert result.correct and result.flops == 200 and result.first_call_us > 300_000
-    assert bench.printed.count("compiled call") == 1 + 2 + 5 + result.input_sets - 1
+    first, timed, checked, on_fresh_values = 1, 2 + 5, 2 + 5, 3  # those three are repeated while they look slow
+    extra = bench.printed.count("compiled call") - (first + timed + checked + result.input_sets - 1)
+    assert extra > 0 and extra % on_fresh_values == 0
 
 
 def test_a_decorator_above_ours_is_said_to_be_left_out(bench):

@@ -78,7 +78,11 @@ class ArgumentRoles:
             id(each): each for each in (*theirs, *self._kernels_own) if each.is_floating_point() and is_constant(each)
         }
         distinct = {storage_key(each): each for each in fresh.values() if each.numel() and each.element_size() > 1}
-        return {self._label(each, number): each for number, each in enumerate(distinct.values())}
+        labelled: dict[str, torch.Tensor] = {}
+        for tensor in distinct.values():
+            label = self._label(tensor)
+            labelled[f"{label}#{len(labelled) + 1}" if label in labelled else label] = tensor
+        return labelled
 
     def has_name(self, label: str) -> bool:
         """Whether code in the kernel's file can reach the tensor by it."""
@@ -102,10 +106,10 @@ class ArgumentRoles:
         """Lengths are often read with `tolist`, which is no op."""
         return self.survey.reads(tensor) or (not tensor.is_floating_point() and id(tensor) in self.reference_uses)
 
-    def _label(self, tensor: torch.Tensor, number: int) -> str:
+    def _label(self, tensor: torch.Tensor) -> str:
         label = next((label for label, each in self.inputs.arguments.items() if each.tensor is tensor), None)
         place = self._in_modules.get(id(tensor))
-        unnamed = f"{type(place.module).__name__}#{number + 1}.{place.name}" if place else f"tensor#{number + 1}"
+        unnamed = f"{type(place.module).__name__}.{place.name}" if place else "weight"
         return label or self._global_labels.get(id(tensor)) or unnamed
 
 

@@ -27,6 +27,8 @@ from rooflens.worker.poison import PoisonEmpty
 from rooflens.worker.protocol import BREAKS_ON, Hazard
 from rooflens.worker.tensors import is_constant
 
+SLOWEST_RETIMED_US = 1e6
+
 _GPU_FAULT = re.compile("illegal memory access|misaligned address|illegal instruction|Memory access fault")
 _RANDOM = re.compile("rand|bernoulli|dropout|normal_|uniform|multinomial|exponential")
 # Errors that an unforeseen input causes deep inside a library. Any other is taken as the kernel's refusal.
@@ -59,7 +61,10 @@ class TrialSubject:
         survey = take_survey(reference, inputs) if reference else Survey()
         uses = [tensors_used(each, inputs) if each and reference else {} for each in (judge.kernel, reference)]
         filled = {pair.kernel_label for pair in pair_up(self.got, self.expected, inputs)} | {*self.got.aliases.values()}
-        seconds = max(self.got.microseconds, self.expected.microseconds) / 1e6
+        slowest_us = max(self.got.microseconds, self.expected.microseconds)
+        if reference and slowest_us < SLOWEST_RETIMED_US:  # a first call also imports and compiles
+            slowest_us = max(self.call().microseconds, judge.call_reference(inputs).microseconds)
+        seconds = slowest_us / 1e6
         return ArgumentRoles(inputs, self.got, filled, survey, self.redrawn, uses[0], uses[1], self.namespace, seconds)
 
     @cached_property
