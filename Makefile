@@ -35,9 +35,10 @@ lint: $(VENV) $(NODE_MODULES)
 test-fast: $(VENV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/unit tests/invariants -m 'not processes' -n 2 --dist worksteal
 
+# More processes than CI has cores, since jobs wait for one another at the device's lock.
 test-python: $(VENV) python-test-tools
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
-	$(BIN)/pytest -q --ignore tests/gpu -n 2 --dist loadfile
+	$(BIN)/pytest -q --ignore tests/gpu -n 3 --dist loadfile
 
 test-editor: $(VENV) vsix editor
 	$(NPM) run e2e

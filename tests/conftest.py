@@ -74,6 +74,7 @@ def connect(tmp_path):
     clients = []
 
     def connect(*folders, **options):
+        options.setdefault("settings", lambda _: {"check": "basic"})  # tests of hazards bring their own
         clients.append(Client(*(folders or [tmp_path]), **options))
         return clients[-1]
 

@@ -74,7 +74,7 @@ def fronts(cli, connect, tmp_path, monkeypatch):
         return json.loads(json.dumps(rooflens.run(path, **fields).to_json()))
 
     at_home("lsp")
-    return through_cli, connect().answer, through_api
+    return through_cli, connect(settings=None).answer, through_api
 
 
 @pytest.mark.parametrize(

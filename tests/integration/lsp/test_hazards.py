@@ -13,7 +13,7 @@ def apply(text, action):
 
 
 def test_the_figures_come_first_and_survive_a_cancelled_search(connect, home, tmp_path):
-    hold, path, client = tmp_path / "hold", tmp_path / "k.py", connect()
+    hold, path, client = tmp_path / "hold", tmp_path / "k.py", connect(settings=None)
     text = NO_MAXIMUM.replace(
         "    e = ", f"    while x.max() > 99 and os.path.exists({str(hold)!r}): time.sleep(0.02)\n    e = "
     )
@@ -30,14 +30,14 @@ def test_the_figures_come_first_and_survive_a_cancelled_search(connect, home, tm
     assert "correct · breaks on large values" in client.titles(path)[1]
     assert "x.mul\\_(100)" in client.hover(path, text.split("\n").index("def k(x):"))
 
-    restarted = connect()
+    restarted = connect(settings=None)
     restarted.open(path, text)
     (diagnostic,) = wait_for(lambda: restarted.diagnostics.get(path.as_uri()))
     assert (diagnostic["severity"], diagnostic["code"]) == (2, "values")
 
 
 def test_a_hint_is_on_the_triton_line_where_an_action_silences_it(connect, home, tmp_path):
-    text, path, client = IN_TRITON["32 bits"].broken, tmp_path / "k.py", connect()
+    text, path, client = IN_TRITON["32 bits"].broken, tmp_path / "k.py", connect(settings=None)
     client.open(path, text)
     client.bench(path)
     (diagnostic,) = wait_for(lambda: client.diagnostics.get(path.as_uri()))

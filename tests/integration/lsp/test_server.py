@@ -22,7 +22,7 @@ HANGS = kernel("0", "open('pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600
 
 @pytest.fixture(scope="module")
 def _shared_client(tmp_path_factory):
-    client = Client(tmp_path_factory.getbasetemp() / "elsewhere")
+    client = Client(tmp_path_factory.getbasetemp() / "elsewhere", settings=lambda _: {"check": "basic"})
     yield client
     client.close()
 
@@ -131,8 +131,7 @@ def test_a_sweep_is_summed_up_and_listed(client, file):
     assert len(client.click(file).result(120)["results"]) == 3
     assert client.titles(file)[1].startswith("faster than torch at 2 of 3 sizes, wrong at n=1000")
     assert all(f"\nn={n} " in client.hover(file, DEF_LINE) for n in (256, 512, 1000))
-    wrong, hazard = diagnostics(client, file, 2)
-    assert "n=1000" in wrong["message"] and hazard["code"] == "size"
+    assert "n=1000" in diagnostics(client, file)[0]["message"]
 
 
 @pytest.mark.parametrize("how", ["command", "progress", "request"])

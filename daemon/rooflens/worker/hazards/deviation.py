@@ -75,8 +75,11 @@ class Deviation:
                 error.masked_fill_(~theirs.isfinite() & (~mine.isfinite() | (not _has_nan(inputs))), 0.0)
             if oracle:
                 error = self._unexcused(error, mine, theirs, output, oracle)
-            scale = _scale(theirs, usual.magnitude * (SHRUNK_RESULT if shrinks else rule != "strict"), output)
-            if not float(error.div_(scale).max()) <= self._limit(output, usual, rule):
+            least = 0.0 if rule == "strict" else usual.magnitude * (SHRUNK_RESULT if shrinks else 1.0)
+            limit, largest = self._limit(output, usual, rule), float(error.max())
+            if math.isfinite(largest) and largest <= limit * least:  # spares the scale
+                continue
+            if not float(error.div_(_scale(theirs, least, output)).max()) <= limit:
                 return True
         return False
 

@@ -125,7 +125,8 @@ class TrialSubject:
         tensors, given = self._tensors(awkward), self.inputs
         outside = Inputs({label: tensor for label, tensor in tensors.items() if label not in given.arguments})
         try:
-            seed_everything(0)
+            if awkward.kind == "size":  # growing draws new elements
+                seed_everything(0)
             inputs = None
             with contextlib.suppress(RuntimeError):  # as for a broadcast view, which cannot be written
                 edits.apply(awkward.edits, tensors)

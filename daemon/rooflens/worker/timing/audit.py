@@ -20,8 +20,9 @@ from rooflens.worker.poison import PoisonEmpty, litter, poisoned
 from rooflens.worker.tensors import is_dense, same_bits
 
 WANTED_CALLS = 100  # a fault in one call of twenty then goes unseen 6 times in 1,000
-TURN_SECONDS = 0.008
-MOST_SHARE = 0.3  # of the time, while timing runs
+TURN_SECONDS = 0.016
+MOST_SHARE = 0.5  # of the time, so that most fall in the warm-up, which lasts a fixed time anyway
+LATER_SHARE = 0.1
 SECONDS_AFTER_TIMING = 1.0
 
 
@@ -43,9 +44,10 @@ class Audit:
     def take_turn(self) -> bool:
         """Returns whether it ran anything."""
         now = time.perf_counter()
-        if self.calls >= 2 * WANTED_CALLS or self._seconds > MOST_SHARE * (now - self._started):
+        share = MOST_SHARE if self.calls < WANTED_CALLS else LATER_SHARE
+        if self.calls >= 2 * WANTED_CALLS or self._seconds > share * (now - self._started):
             return False
-        self._check_until(now + TURN_SECONDS, 2 * WANTED_CALLS)
+        self._check_until(now + TURN_SECONDS, max(WANTED_CALLS, self.calls + 2))
         self._seconds += time.perf_counter() - now
         return True
 
