@@ -8,11 +8,9 @@ from rigs.kernels import kernel
 # So a version's time is set by its text, however busy the machine is.
 SPIN = """
 if not hasattr(time, "spun"):
-    import sys, types
+    import types, rooflens.worker.devices.base as timers
     time.spun = 0
-    sys.modules["rooflens.worker.devices.base"].time = types.SimpleNamespace(
-        perf_counter_ns=lambda: time.perf_counter_ns() // 50 + time.spun
-    )
+    timers.time = types.SimpleNamespace(perf_counter_ns=lambda: time.perf_counter_ns() // 50 + time.spun)
 def spin(microseconds):
     time.spun += int(1000 * microseconds)
 """

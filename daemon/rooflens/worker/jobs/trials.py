@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rooflens.worker.failures import own_frames, printable
-from rooflens.worker.hazards.preparation import TOO_LARGE, Preparation
+from rooflens.worker.hazards.subject_builder import TOO_LARGE, SubjectBuilder
 from rooflens.worker.hazards.trials import Trials
 from rooflens.worker.interpreter.watch import Watch
 from rooflens.worker.judge.checker import Checker
@@ -48,7 +48,7 @@ def run(job: TrialsJob, scratch: str, emit: Emit) -> None:
         emit(event)
 
     with contextlib.ExitStack() as stack:
-        subject = Preparation(checker, interpreter, job.has_reference, stack).subject(benchmark.owns_inputs)
+        subject = SubjectBuilder(checker, interpreter, job.has_reference, stack).build(benchmark.owns_inputs)
         if subject is None:
             emit(TrialsPlanned(0, [TOO_LARGE]))
             return

@@ -65,10 +65,10 @@ class Audit:
     def _check(self, poison: PoisonEmpty | None) -> None:
         inputs, first = self._inputs, self._first
         inputs.restore(inputs.arguments[label].region for label in first.written)
-        threads = threading.active_count()
+        threads = set(threading.enumerate())
         with self._timer.keeping(poisoned(self._timer.call, poison)) as results:
             self._timer.sample()
-        self.left_threads += threading.active_count() > threads
+        self.left_threads += not threads.issuperset(threading.enumerate())
         self.calls += 1
 
         returned = leaves_of(results[-1])

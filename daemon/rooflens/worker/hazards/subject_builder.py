@@ -16,7 +16,7 @@ MOST_UNCUT_BYTES = 128 << 20
 TOO_LARGE = "The inputs are too large for trials, and the kernel is not right on a part of them. Sweep a smaller size."
 
 
-class Preparation:
+class SubjectBuilder:
     def __init__(self, checker: Checker, interpreter: Watch, has_reference: bool, stack: contextlib.ExitStack) -> None:
         """`stack` undoes any copying of weights."""
         self._checker = checker
@@ -24,7 +24,7 @@ class Preparation:
         self._has_reference = has_reference
         self._stack = stack
 
-    def subject(self, owns_inputs: bool) -> TrialSubject | None:
+    def build(self, owns_inputs: bool) -> TrialSubject | None:
         """None if the inputs are too large."""
         make_inputs = self._checker.make_inputs
         other = None if owns_inputs else make_inputs(1, save=False)  # a script's set-up may be slow
