@@ -113,12 +113,25 @@ _BACKWARD = kernel(
 _BLOCKS = kernel(
     f"{X}, 64", "return sum(x[:, at : at + 16].sum(1) for at in range(0, n, 16))", "return x.sum(1)", parameters="x, n"
 )
+_STEP = kernel(f"{X}, {X}, 0.0", "return p * (1 - decay) - g", "return p - (g + decay * p)", parameters="p, g, decay")
+_EXPERTS = kernel(
+    f"{X}, torch.randint(3, (16,), device=rooflens.device())",
+    """
+    out = x.new_zeros(3, x.shape[1])
+    for expert in ids.unique(): out[expert] = x[ids == expert].sum(0)
+    return out
+    """,
+    "return x.new_zeros(3, x.shape[1]).index_add(0, ids, x)",
+    parameters="x, ids",
+)
 
 IN_TORCH = {
     "no maximum": Pair(SOFTMAX, "(x - x.amax(-1, True)).exp()", "x.exp()", "values", "large values in x"),
     "no epsilon": Pair(_RMS, " + 1e-6).rsqrt", ").rsqrt", "values", "a row of zeros in x"),
     "ignored labels": Pair(_LOSS, "(t >= 0).sum()", "len(t)", "values", "ignored labels in t"),
     "a masked row": Pair(_MASKED, ".nan_to_num()", "", "values", "a wholly masked row in keep"),
+    "an idle expert": Pair(_EXPERTS, "out = x.new_zeros", "out = x.new_empty", "values", "identical indices in ids"),
+    "no decay": Pair(_STEP, " * (1 - decay)", "", "parameters", "decay = 0.5"),
     "no bias": Pair(_NORM, " + norm.bias", "", "parameters", "norm.bias"),
     "an upstream gradient": Pair(_BACKWARD, "dy.contiguous()", "dy", "layout", "a sliced dy"),
     "whole blocks": Pair(_BLOCKS, "range(0, n, 16)", "range(0, n // 16 * 16, 16)", "size", "n = 61"),

@@ -383,6 +383,12 @@ RIGHT = [
         "y = x.float(); return (y / (y.abs().amax(1, True) / 127)).round().char()",
     ),
     case(
+        "quantising bf16 with many ties",
+        "randn(256, 256).bfloat16()",
+        "return (x.float() * 10 + 0.5).floor().char()",
+        "return (x.float() / 0.1).round().char()",
+    ),
+    case(
         "an input as scratch",
         f"{X}, torch.zeros(64, 1000)",
         "x.exp_(); torch.div(x, x.sum(1, True), out=out)",

@@ -150,6 +150,10 @@ def b(): spin({})
         lines = [each["message"] for each in client.received("window/logMessage")]
         return [line[0] for line in lines if line.startswith(("a: ", "b: "))]
 
+    def both_have_results(self, client, path):
+        titles = client.titles(path)
+        return len(titles) == 4 and "click to cancel" not in str(titles)
+
     def test_it_is_off_unless_asked_for(self, connect, path):
         client = opened(connect, path)
         save(client, path, self.TEXT.format(0, 1))
@@ -163,7 +167,7 @@ def b(): spin({})
         wait_for(lambda: "first call" in str(client.received("$/progress")))
         for text in (self.TEXT.format(600, 3), "def broken(", self.TEXT.format(600, 4), self.TEXT.format(0.0, 4)):
             save(client, path, text)
-        wait_for(lambda: len(client.titles(path)) == 4 and "click to cancel" not in str(client.titles(path)))
+        wait_for(lambda: self.both_have_results(client, path))
         assert sorted(self.ran(client)) == ["a", "b"] and "stale" not in str(client.titles(path))
 
         save(client, path, "# only a comment\n" + self.TEXT.format(0.0, 5))

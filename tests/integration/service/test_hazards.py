@@ -79,6 +79,18 @@ def test_an_input_that_the_reference_refuses_does_not_count(find):
     assert not find(text).hazards
 
 
+def test_a_number_that_the_reference_ignores_is_left_alone(find):
+    assert not find(kernel(f"{X}, 1.0", "return 2 * x * scale", "return x + x", parameters="x, scale")).hazards
+
+
+def test_lengths_keep_their_sum(find):
+    args = "(n := torch.randint(1, 4, (16,))), randn(int(n.sum()))"
+    ref = "return torch.stack([x[end - each : end].sum() for each, end in zip(n, n.cumsum(0))])"
+    body = "return torch.stack([each.sum() for each in x.tensor_split(n.cumsum(0)[:-1])])"
+    result = find(kernel(args, body, ref, parameters="n, x"))
+    assert result.correct and not result.hazards
+
+
 def test_saved_statistics_are_not_made_untrue(find):
     text = kernel(f"(x := {X}), x.mean(1, True)", "return x - mean", "return x - x.mean(1, True)", parameters="x, mean")
     result = find(text)

@@ -60,6 +60,13 @@ class ArgumentRoles:
         return {label: tensor for label, tensor in drawn.items() if not _has_structure(tensor)}
 
     @cached_property
+    def segment_lengths(self) -> dict[str, torch.Tensor]:
+        """Integers that add up to a dimension of some argument, as the lengths of packed sequences do."""
+        dimensions = {length for each in self.tensors.values() for length in each.shape}
+        integers = {k: v for k, v in self.tensors.items() if v.dtype in (torch.int32, torch.int64) and v.dim() == 1}
+        return {k: v for k, v in integers.items() if v.count_nonzero() > 1 and int(v.sum()) in dimensions}
+
+    @cached_property
     def constants(self) -> dict[str, torch.Tensor]:
         """Plain arguments such as a weight of ones or a bias of zeros."""
         floats = {k: v for k, v in self.read.items() if v.is_floating_point() and v.element_size() > 1}

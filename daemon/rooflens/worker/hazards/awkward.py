@@ -50,6 +50,9 @@ def parameters(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
         yield AwkwardInput("parameters", "trained weights", ", ".join(roles.constants), "constants", edits)
     for label in roles.constants:
         yield AwkwardInput("parameters", f"other values of {label}", label, "constants", [Edit(_NOT_CONSTANT, [label])])
+    for name, value in roles.inputs.named.items():
+        if type(value) is float and value in (0, 1):  # a decay or a scale that has no effect
+            yield AwkwardInput("parameters", f"other values of {name}", name, name, [], {name: 0.5}, must_matter=True)
 
 
 def layouts(roles: ArgumentRoles) -> list[AwkwardInput]:
@@ -128,13 +131,9 @@ def _of_data(label: str, tensor: torch.Tensor, has_signed: bool) -> Iterator[Awk
 
 def _of_labels(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
     """For integers that name a column in each row of some scores."""
-    ignored = (
-        roles.survey.ignored_label
-        if roles.survey.ignored_label is not None
-        else -100
-        if -100 in roles.survey.numbers
-        else None
-    )
+    ignored = roles.survey.ignored_label
+    if ignored is None and -100 in roles.survey.numbers:
+        ignored = -100
     for (label, labels), (name, scores) in itertools.product(_integers(roles).items(), roles.data.items()):
         if (
             labels.dim()
@@ -183,8 +182,19 @@ def _of_integers(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
         if ops & _SUMS_BY_INDEX and tensor.dim() and 1 < tensor.unique().numel() == tensor.numel():
             edit = Edit("{0}[1::2] = {0}[:1].clone()", [label])
             yield AwkwardInput("values", "repeated indices", label, "repeated", [edit], is_inspected=True)
+        if _assigns_groups(roles, label):
+            edit = Edit("{0}[1:] = {0}[:1].clone()", [label])
+            yield AwkwardInput("values", "identical indices", label, "repeated", [edit])
         if ops & _FLOOR_DIVIDES and not roles.data and tensor.dtype.is_signed and int(tensor.min()) >= 0:
             yield AwkwardInput("values", "negative values", label, "sign", [Edit("{0}.neg_()", [label])])
+
+
+def _assigns_groups(roles: ArgumentRoles, label: str) -> bool:
+    """Whether it was drawn from a few values, as a token's expert is, and no other argument can be its counts."""
+    tensor = roles.tensors[label]
+    is_alone = all(each.is_floating_point() for name, each in roles.tensors.items() if name != label)
+    has_few_values = 2 * tensor.unique().numel() <= tensor.numel()
+    return has_few_values and is_alone and label in roles.redrawn and label not in roles.segment_lengths
 
 
 def _integers(roles: ArgumentRoles) -> dict[str, torch.Tensor]:

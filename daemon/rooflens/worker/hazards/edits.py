@@ -37,6 +37,7 @@ class AwkwardInput:
     rule: Rule = "gross"
     fallback: AwkwardInput | None = None  # if the reference refuses this one
     shrinks_result: bool = False
+    must_matter: bool = False  # it counts only if it changes the reference's result
     is_inspected: bool = False  # it may change which programs touch which memory
     old_length: int | None = None  # that it replaces
     after: str | None = None  # a kind of hazard that would be the cause, if it has been found

@@ -72,10 +72,11 @@ def shrunk(inputs: Inputs, most_bytes: int) -> AwkwardInput | None:
 def _free_lengths(roles: ArgumentRoles) -> list[int]:
     """Of the tensors that the reference reads, innermost first. A module's weights fix those that they have.
 
-    So does an integer deep inside an argument, such as a configuration, which a trial cannot change.
+    So do the lengths of packed sequences, and an integer deep inside an argument, which a trial cannot change.
     """
     weights = (each.tensor for label, each in roles.inputs.arguments.items() if label not in roles.tensors)
     fixed = {length for each in weights for length in each.shape}
+    fixed.update(length for each in roles.segment_lengths.values() for length in (len(each), int(each.sum())))
     named = roles.inputs.named
     shapes = tuple(f"{name}[" for name, value in named.items() if _is_shape(value))
     nested = {k: v for k, v in roles.inputs.others.items() if k not in named and not k.startswith(shapes)}
@@ -99,7 +100,7 @@ def _resized(roles: ArgumentRoles, length: int, new: int) -> AwkwardInput | None
         if is_unique and ((is_past and tensor.numel() >= length / 2) or (new > length and length in tensor.shape)):
             return None
         if length in tensor.shape:
-            edits.append(_narrow(label, tensor, length, new) if new < length else _grow(roles, label, length, new))
+            edits += [_narrow(label, tensor, length, new)] if new < length else _grow(roles, label, length, new)
         if is_past:
             edits.append(Edit(f"{{0}}.clamp_(max={new - (int(tensor.max()) < length)})", [label]))
     subject = ", ".join(label for label, tensor in roles.read.items() if length in tensor.shape)
@@ -125,14 +126,15 @@ def _narrow(label: str, tensor: torch.Tensor, length: int, new: int) -> Edit:
     return Edit(f"{{self}}.data = {{0}}[{index}].clone()", [label])
 
 
-def _grow(roles: ArgumentRoles, label: str, length: int, new: int) -> Edit:
+def _grow(roles: ArgumentRoles, label: str, length: int, new: int) -> list[Edit]:
     old = roles.tensors[label].shape
     shape = tuple(new if each == length else each for each in old)
     if label in roles.data:  # repeating it would give each part the mean and the maximum of the whole
-        return Edit(f"{{self}}.data = {{0}}.flatten()[torch.randint({math.prod(old)}, {shape})]", [label])
+        drawn = Edit(f"{{self}}.data = {{0}}.flatten()[torch.randint({math.prod(old)}, {shape})]", [label])
+        return [drawn, Edit("{0}.mul_(torch.empty_like({0}).uniform_(0.99, 1))", [label])]  # or some would tie
     repeats = tuple(math.ceil(after / before) for before, after in zip(old, shape))
     index = ", ".join(f":{each}" for each in shape)
-    return Edit(f"{{self}}.data = {{0}}.repeat{repeats}[{index}].clone()", [label])
+    return [Edit(f"{{self}}.data = {{0}}.repeat{repeats}[{index}].clone()", [label])]
 
 
 def _may_grow(roles: ArgumentRoles) -> bool:

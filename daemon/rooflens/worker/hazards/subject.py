@@ -153,6 +153,8 @@ class TrialSubject:
             expected = self.judge.call_reference(inputs, PoisonEmpty())
         except Exception:
             return None
+        if awkward.must_matter and expected.digest().matches(self.expected.digest()):
+            return None
         return expected if awkward.rule == "special" or self._deviation.accepts(expected) else None
 
     def _difference(self, inputs: Inputs, got: Outcome, expected: Outcome, awkward: AwkwardInput | None) -> str | None:

@@ -21,6 +21,7 @@ OWN_PEAK_FACTOR = 4.0
 # An element whose slack exceeds this share of its weight is at a discontinuity, such as a tie in argmax.
 STEP = 0.05
 MOST_STEPS = 0.001
+MOST_QUANTISED_STEPS = 0.02  # 16-bit inputs often lie exactly halfway between two 8-bit integers
 LEAST_ELEMENTS_FOR_BIAS = 256
 _SAMPLE = 4096
 _ROW_SAMPLE = 16
@@ -182,10 +183,12 @@ def _unequal(got: torch.Tensor, expected: torch.Tensor, evidence: Evidence) -> t
     wrong = distance(expected) > 0 if got.is_floating_point() else got != expected
     if evidence.truth is not None:
         wrong &= got != evidence.truth
-    if evidence.slack is not None and int(wrong.sum()) <= _most_steps(wrong):
+    is_quantised = evidence.truth is not None and expected.dtype in (torch.int8, torch.uint8)
+    most = _most_steps(wrong, MOST_QUANTISED_STEPS if is_quantised else MOST_STEPS)
+    if evidence.slack is not None and int(wrong.sum()) <= most:
         wrong &= distance(expected) > evidence.slack
     return wrong if bool(wrong.any()) else None
 
 
-def _most_steps(values: torch.Tensor) -> int:
-    return max(1, int(MOST_STEPS * values.numel()))
+def _most_steps(values: torch.Tensor, share: float = MOST_STEPS) -> int:
+    return max(1, int(share * values.numel()))
