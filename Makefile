@@ -12,7 +12,8 @@ demo: $(VENV)
 # pip keeps one core busy for minutes, so the rest is installed beside it.
 test:
 	$(MAKE) --jobs=2 $(VENV) all-tools $(NODE_MODULES)
-	$(MAKE) lint test-python test-editor
+	$(MAKE) --jobs=2 lint vsix
+	$(MAKE) --assume-old=vsix test-python test-editor
 
 # In sequence, since install-servers.sh and install-editor.sh both take apt's lock.
 all-tools: python-test-tools
@@ -35,10 +36,11 @@ lint: $(VENV) $(NODE_MODULES)
 test-fast: $(VENV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/unit tests/invariants -m 'not processes' -n 2 --dist worksteal
 
-# More processes than CI has cores, since jobs wait for one another at the device's lock.
+# More processes than CI has cores, since jobs wait for one another at the device's lock. One thread for each,
+# since torch's threads spin while they wait for a core. The editor's tests run with all of them.
 test-python: $(VENV) python-test-tools
 	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*'
-	$(BIN)/pytest -q --ignore tests/gpu -n 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --ignore tests/gpu -n 3 --dist loadfile
 
 test-editor: $(VENV) vsix editor
 	$(NPM) run e2e
