@@ -113,6 +113,11 @@ _BACKWARD = kernel(
 _BLOCKS = kernel(
     f"{X}, 64", "return sum(x[:, at : at + 16].sum(1) for at in range(0, n, 16))", "return x.sum(1)", parameters="x, n"
 )
+_CAUSAL = kernel(
+    X,
+    "return (x + torch.full_like(x, -torch.inf).triu(1)).softmax(1)",
+    "return x.where(torch.ones_like(x).tril().bool(), -torch.inf).softmax(1)",
+)
 _STEP = kernel(f"{X}, {X}, 0.0", "return p * (1 - decay) - g", "return p - (g + decay * p)", parameters="p, g, decay")
 _EXPERTS = kernel(
     f"{X}, torch.randint(3, (16,), device=rooflens.device())",
@@ -130,6 +135,7 @@ IN_TORCH = {
     "no epsilon": Pair(_RMS, " + 1e-6).rsqrt", ").rsqrt", "values", "a row of zeros in x"),
     "ignored labels": Pair(_LOSS, "(t >= 0).sum()", "len(t)", "values", "ignored labels in t"),
     "a masked row": Pair(_MASKED, ".nan_to_num()", "", "values", "a wholly masked row in keep"),
+    "a finite mask": Pair(_CAUSAL, "like(x, -torch.inf)", "like(x, -1e4)", "values", "very large values in x"),
     "an idle expert": Pair(_EXPERTS, "out = x.new_zeros", "out = x.new_empty", "values", "identical indices in ids"),
     "no decay": Pair(_STEP, " * (1 - decay)", "", "parameters", "decay = 0.5"),
     "no bias": Pair(_NORM, " + norm.bias", "", "parameters", "norm.bias"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 
@@ -124,8 +123,8 @@ def _of_data(label: str, tensor: torch.Tensor, has_signed: bool) -> Iterator[Awk
         yield change("an outlier", "magnitude", f"{{0}}[..., -1] = {min(float(f'{500 * peak:.0e}'), 30_000):g}")
     if low < 0:
         yield change("all-positive values", "sign", "{0}.abs_()")
-    huge = change("very large values", "magnitude", f"{{0}}.mul_({max(factor, 4) * (100 if shift == 100 else 1e4):g})")
-    yield replace(huge, rule="finite")
+    further = 100 if tensor.dtype == torch.float16 else 1e4
+    yield change("very large values", "magnitude", f"{{0}}.mul_({max(factor, 4) * further:g})")
     yield from zeros[1:]
 
 

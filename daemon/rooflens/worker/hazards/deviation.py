@@ -7,7 +7,6 @@ to matter beside its neighbours, such as the tail of a sharp softmax.
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -84,8 +83,6 @@ class Deviation:
         return False
 
     def _limit(self, output: RealOutput, usual: Usual, rule: Rule) -> float:
-        if rule == "finite":
-            return sys.float_info.max
         if rule == "strict":
             return min(STRICT_FACTOR * usual.error, GROSS_IN_16_BITS)
         is_coarse = self._is_narrow or output.precision.itemsize < 4 or not output.expected.is_floating_point()

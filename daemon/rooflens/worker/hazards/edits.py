@@ -14,9 +14,8 @@ from rooflens.worker.inputs import Bare, Keywords
 from rooflens.worker.protocol import HazardKind
 
 # How far off a result must be: "strict" is the verdict's own rule. New values also change the rounding error, so they
-# are held to "gross". "special" is that, with NaN and infinity allowed in the reference's result. Under "finite",
-# only an overflow counts.
-Rule = Literal["strict", "gross", "special", "finite"]
+# are held to "gross". "special" is that, with NaN and infinity allowed in the reference's result.
+Rule = Literal["strict", "gross", "special"]
 
 
 class Edit(NamedTuple):
