@@ -119,7 +119,25 @@ _CAUSAL = kernel(
     "return x.where(torch.ones_like(x).tril().bool(), -torch.inf).softmax(1)",
 )
 _STEP = kernel(f"{X}, {X}, 0.0", "return p * (1 - decay) - g", "return p - (g + decay * p)", parameters="p, g, decay")
-_EXPERTS = kernel(
+_MERGE = kernel(
+    f"{X}, {X}.abs() + 2", "return x * lse.softmax(1)", "return x * lse.log_softmax(1).exp()", parameters="x, lse"
+)
+_TWO_NORMS = kernel(
+    X,
+    "y = F.rms_norm(x, (64,))\nreturn y * first.weight, y * second.weight",
+    "return first(x), second(x)",
+    setup="first, second = (torch.nn.RMSNorm(64, device=rooflens.device()) for _ in range(2))",
+)
+_INTO = kernel(
+    f"{X}, {X}.zero_()", "out.as_strided(x.shape, out.stride()).copy_(x + x)", "out.copy_(2 * x)", parameters="x, out"
+)
+_FLOAT8 = kernel(
+    f"{X}.to(torch.float8_e4m3fn), {X}",
+    "return x.as_strided(x.shape, x.stride()).float() * scale",
+    "return scale * x.float()",
+    parameters="x, scale",
+)
+EXPERTS = kernel(
     f"{X}, torch.randint(3, (16,), device=rooflens.device())",
     """
     out = x.new_zeros(3, x.shape[1])
@@ -136,7 +154,10 @@ IN_TORCH = {
     "ignored labels": Pair(_LOSS, "(t >= 0).sum()", "len(t)", "values", "ignored labels in t"),
     "a masked row": Pair(_MASKED, ".nan_to_num()", "", "values", "a wholly masked row in keep"),
     "a finite mask": Pair(_CAUSAL, "like(x, -torch.inf)", "like(x, -1e4)", "values", "very large values in x"),
-    "an idle expert": Pair(_EXPERTS, "out = x.new_zeros", "out = x.new_empty", "values", "identical indices in ids"),
+    "a positive argument": Pair(_MERGE, "lse.softmax(1)", "(lse.exp() / lse.exp().sum(1, True))", "values", "in lse"),
+    "the other weight": Pair(_TWO_NORMS, "* second.weight", "* first.weight", "parameters", "second.weight"),
+    "a strided output": Pair(_INTO, "out.stride()", "(x.shape[1], 1)", "layout", "a sliced out"),
+    "8-bit floats": Pair(_FLOAT8, "x.stride()", "(x.shape[1], 1)", "layout", "a transposed x"),
     "no decay": Pair(_STEP, " * (1 - decay)", "", "parameters", "decay = 0.5"),
     "no bias": Pair(_NORM, " + norm.bias", "", "parameters", "norm.bias"),
     "an upstream gradient": Pair(_BACKWARD, "dy.contiguous()", "dy", "layout", "a sliced dy"),

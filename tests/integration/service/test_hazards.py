@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from rigs.hazard_cases import IN_TORCH, IN_TRITON, NO_MAXIMUM, ROW_SUM, SOFTMAX, X, launching
+from rigs.hazard_cases import EXPERTS, IN_TORCH, IN_TRITON, NO_MAXIMUM, ROW_SUM, SOFTMAX, X, launching
 from rigs.kernelbench import PROBLEM, solution
 from rigs.kernels import QUICK, kernel, source
 from rooflens.discovery.decorator.hazard_edits import Decorated
@@ -51,6 +51,13 @@ def test_a_hidden_bug_is_found_and_can_be_reproduced(bench, pair):
     if pair.kind in ("values", "parameters", "layout", "size"):
         text = with_case(pair.broken, result, hazard)
         assert bench(text, name=outline(text).kernels[1].function).status == "wrong"
+
+
+def test_an_idle_experts_unwritten_row_is_found_with_its_cause(find):
+    assert not find(EXPERTS).hazards
+    breaks, cause = find(EXPERTS.replace("out = x.new_zeros", "out = x.new_empty")).hazards
+    assert (breaks.kind, cause.kind) == ("values", "undefined")
+    assert "torch.empty" in cause.message and "identical indices in ids" in cause.message
 
 
 def test_rows_on_the_second_axis_of_a_grid(find):

@@ -43,7 +43,7 @@ class ArgumentRoles:
         given = {k: v for k, v in self.tensors.items() if v.numel() and not self.inputs.arguments[k].region.is_output}
         seen = {label: tensor for label, tensor in given.items() if self._reference_reads(tensor)} or given
         # A kernel with tensors of its own may hold a packed copy of an argument that it does not touch.
-        return {k: v for k, v in seen.items() if id(v) in self.kernel_uses or not self._kernels_own}
+        return {k: v for k, v in seen.items() if id(v) in self.kernel_uses or not self.kernels_own}
 
     @cached_property
     def derived(self) -> str | None:
@@ -79,10 +79,10 @@ class ArgumentRoles:
         There are none if the kernel has a tensor that may have been computed from them.
         """
         theirs = [each for key, each in self.reference_uses.items() if key in self._in_modules]
-        if not all(any(same_bits(own.detach(), each.detach()) for each in theirs) for own in self._kernels_own):
+        if not all(any(same_bits(own.detach(), each.detach()) for each in theirs) for own in self.kernels_own):
             return {}
         fresh = {
-            id(each): each for each in (*theirs, *self._kernels_own) if each.is_floating_point() and is_constant(each)
+            id(each): each for each in (*theirs, *self.kernels_own) if each.is_floating_point() and is_constant(each)
         }
         distinct = {storage_key(each): each for each in fresh.values() if each.numel() and each.element_size() > 1}
         labelled: dict[str, torch.Tensor] = {}
@@ -91,6 +91,12 @@ class ArgumentRoles:
             labelled[f"{label}#{len(labelled) + 1}" if label in labelled else label] = tensor
         return labelled
 
+    @cached_property
+    def kernels_own(self) -> list[torch.Tensor]:
+        """What the kernel uses that is neither an argument nor the reference's, such as its own copy of a weight."""
+        shared = {storage_key(each) for each in (*self.reference_uses.values(), *self.tensors.values())}
+        return [each for each in self.kernel_uses.values() if is_dense(each) and storage_key(each) not in shared]
+
     def has_name(self, label: str) -> bool:
         """Whether code in the kernel's file can reach the tensor by it."""
         return label in self.inputs.arguments or label in self._global_labels.values()
@@ -98,11 +104,6 @@ class ArgumentRoles:
     @cached_property
     def _in_modules(self) -> dict[int, Any]:
         return module_tensors()
-
-    @cached_property
-    def _kernels_own(self) -> list[torch.Tensor]:
-        shared = {storage_key(each) for each in (*self.reference_uses.values(), *self.tensors.values())}
-        return [each for each in self.kernel_uses.values() if is_dense(each) and storage_key(each) not in shared]
 
     @cached_property
     def _global_labels(self) -> dict[int, str]:

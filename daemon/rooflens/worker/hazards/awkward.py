@@ -9,13 +9,13 @@ import torch
 
 from rooflens.worker.hazards.arguments import ArgumentRoles, is_distribution
 from rooflens.worker.hazards.edits import AwkwardInput, Edit
+from rooflens.worker.judge.blocks import is_coded
 
 LARGE_PEAK = 400.0  # its exponential overflows float32, and its square float16
 # Far from zero, and near enough for the type to keep the values apart.
 _SHIFTS = {torch.float16: 100, torch.bfloat16: 20}
 _SUMS_BY_INDEX = {"index_add", "scatter_add", "scatter_reduce", "bincount", "embedding_dense_backward"}
 _FLOOR_DIVIDES = {"floor_divide", "remainder", "div"}
-_NOT_CONSTANT = "{0}.add_(torch.linspace(0.25, 0.75, {self}.numel(), device={self}.device).view({self}.shape))"
 
 
 def values(roles: ArgumentRoles) -> list[AwkwardInput]:
@@ -42,13 +42,14 @@ def special_values(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
 def parameters(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
     if weights := list(roles.fresh_weights):
         subject = ", ".join(weights[:3]) + " and others" * (len(weights) > 3)
-        edits = [Edit(_NOT_CONSTANT, [label]) for label in weights]
+        # Weights that differ show one being used for another, but a copy must stay equal to its original.
+        edits = [_varied(label, 0 if roles.kernels_own else n) for n, label in enumerate(weights)]
         yield AwkwardInput("parameters", "trained weights", subject, "parameters", edits)
     if len(roles.constants) > 1:  # one may matter only through another, as a bias does through a weight
-        edits = [Edit(_NOT_CONSTANT, [label]) for label in roles.constants]
+        edits = [_varied(label) for label in roles.constants]
         yield AwkwardInput("parameters", "trained weights", ", ".join(roles.constants), "constants", edits)
     for label in roles.constants:
-        yield AwkwardInput("parameters", f"other values of {label}", label, "constants", [Edit(_NOT_CONSTANT, [label])])
+        yield AwkwardInput("parameters", f"other values of {label}", label, "constants", [_varied(label)])
     for name, value in roles.inputs.named.items():
         if type(value) is float and value in (0, 1):  # a decay or a scale that has no effect
             yield AwkwardInput("parameters", f"other values of {name}", name, name, [], {name: 0.5}, must_matter=True)
@@ -77,19 +78,24 @@ def layouts(roles: ArgumentRoles) -> list[AwkwardInput]:
     return [awkward for _, awkward in sorted(found, key=lambda each: each[0])]
 
 
+def _varied(label: str, variant: int = 0) -> Edit:
+    ramp = f"torch.linspace(0.25, {0.75 + variant % 7 / 4}, {{self}}.numel(), device={{self}}.device)"
+    return Edit(f"{{0}}.add_({ramp}.view({{self}}.shape))", [label])
+
+
 def _may_take_other_strides(roles: ArgumentRoles, label: str) -> bool:
     argument, every = roles.inputs.arguments[label], roles.inputs.arguments.values()
     tensor, region = argument.tensor, argument.region
     is_buffer = region.is_output or (label in roles.got.written and label not in roles.read)
+    is_scratch = is_buffer and label not in roles.filled
     is_aliased = sum(each.region is region for each in every) > 1
-    is_packed = tensor.is_floating_point() and tensor.element_size() == 1
     # A forward pass has saved the others with the strides that they had.
     is_upstream = not tensor.requires_grad and any(
         not a.tensor.is_leaf and a.tensor.shape == tensor.shape for a in every
     )
     return (
         tensor.numel() > 1
-        and not (is_buffer or is_aliased or is_packed)
+        and not (is_scratch or is_aliased or is_coded(tensor.dtype))
         and (is_upstream or not roles.inputs.has_graph)
     )
 
@@ -110,7 +116,10 @@ def _of_data(label: str, tensor: torch.Tensor, has_signed: bool) -> Iterator[Awk
         zeros.insert(0, change("a row of zeros", "zero", f"{{0}}[{_first_row(tensor)}] = 0"))
     if has_signed and not low < 0 < high:
         # Beside signed data, one sign was chosen on purpose, as for a variance or a gate.
-        yield from (zeros[0], small) if low >= 0 else (large,)
+        if low >= 0:
+            yield from (zeros[0], small)
+        if low < 0 or high > 1:  # a gate or a probability must not grow
+            yield large
         return
     yield from (large, zeros[0])
     if low >= 0:

@@ -41,6 +41,10 @@ class AwkwardInput:
     old_length: int | None = None  # that it replaces
     after: str | None = None  # a kind of hazard that would be the cause, if it has been found
 
+    @property
+    def description(self) -> str:
+        return self.summary if self.summary.endswith(f" {self.subject}") else f"{self.summary} in {self.subject}"
+
 
 def apply(edits: Sequence[Edit], tensors: Mapping[str, torch.Tensor]) -> None:
     for edit in edits:

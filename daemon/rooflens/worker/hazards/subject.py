@@ -115,10 +115,18 @@ class TrialSubject:
             except Exception as error:
                 return self._raised(awkward, error)
             if found := self._difference(inputs, got, expected, awkward):
-                return [self._hazard(awkward, found)]
+                return [self._hazard(awkward, found), *self._unwritten_on(awkward, inputs, expected)]
             with contextlib.suppress(DifferentForm):
                 return self.clobbers(inputs, got, expected, f" on {awkward.summary}") if self.has_reference else []
             return []
+
+    def _unwritten_on(self, awkward: AwkwardInput, inputs: Inputs, expected: Outcome) -> list[Hazard]:
+        """For an input that breaks the kernel: the cause, if zeros in new memory repair it."""
+        zeros = PoisonEmpty("zeros")
+        with contextlib.suppress(Exception):
+            if not self._difference(inputs, self.judge.call_kernel(inputs, zeros), expected, awkward) and zeros.filled:
+                return [shown_on(unwritten_memory(), awkward)]
+        return []
 
     @contextlib.contextmanager
     def _changed(self, awkward: AwkwardInput) -> Iterator[Inputs | None]:
@@ -196,11 +204,19 @@ class TrialSubject:
         steps = [each for each in (self.shrinking, awkward) if each]
         lines = [line for step in steps for line in edits.statements(step, tensors, edits.variables(named))]
         shown = "; ".join(lines[:4]) + "; …" * (len(lines) > 4)
-        where = "" if awkward.summary.endswith(f" {awkward.subject}") else f" in {awkward.subject}"
-        message = f"It breaks on {awkward.summary}{where}. {found} The input: {shown}"
+        message = f"It breaks on {awkward.description}. {found} The input: {shown}"
         has_names = all(self.roles.has_name(label) for edit in awkward.edits for label in edit.labels)
         body = edits.factory_body(named, lines) if has_names else None
         return Hazard(awkward.kind, BREAKS_ON + awkward.summary, message, reproduce=body)
+
+
+def unwritten_memory() -> Hazard:
+    message = "The result depends on what torch.empty happened to hold. Start from torch.zeros, or write it first."
+    return Hazard("undefined", "reads unwritten memory", message)
+
+
+def shown_on(hazard: Hazard, awkward: AwkwardInput) -> Hazard:
+    return replace(hazard, message=f"{hazard.message} It shows on {awkward.description}.")
 
 
 def _is_deliberate(error: Exception) -> bool:

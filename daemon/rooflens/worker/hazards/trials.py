@@ -6,12 +6,12 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from rooflens.worker.hazards import awkward, sanitizer, sizes
 from rooflens.worker.hazards.edits import AwkwardInput
-from rooflens.worker.hazards.subject import TrialSubject
+from rooflens.worker.hazards.subject import TrialSubject, shown_on, unwritten_memory
 from rooflens.worker.poison import PoisonEmpty
 from rooflens.worker.protocol import (
     BREAKS_ON,
@@ -28,7 +28,6 @@ _MASKED = (
     "This load has a mask and no `other`, so Triton leaves the masked lanes undefined, and they reach the result. "
     "Give `other=` a value that does no harm, or drop the lanes with tl.where."
 )
-_UNWRITTEN = "The result depends on what torch.empty happened to hold. Start from torch.zeros, or write it first."
 
 
 @dataclass
@@ -149,8 +148,7 @@ class Trials:
 
         hazards = self._subject.try_input(given, around_kernel)
         known = {kind for kind, _ in self._found}
-        where = f" It shows on {given.summary} in {given.subject}."
-        inspected = [replace(each, message=each.message + where) for each in inspected if each.kind not in known]
+        inspected = [shown_on(each, given) for each in inspected if each.kind not in known]
         return None if hazards is None else hazards + inspected
 
     def _inspect(self) -> list[Hazard]:
@@ -176,7 +174,7 @@ class Trials:
     def _unwritten(self) -> list[Hazard]:
         """The verdict has had NaN in new floats. Integers are filled only here, since a wild index may crash."""
         subject, poison = self._subject, PoisonEmpty("all")
-        hazard = Hazard("undefined", "reads unwritten memory", _UNWRITTEN)
+        hazard = unwritten_memory()
         self._emit(TrialStarted(self._number, hazard))
         if not (subject.failure(lambda: subject.call(poison)) and poison.filled):
             return []
