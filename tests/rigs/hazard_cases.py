@@ -119,6 +119,9 @@ _CAUSAL = kernel(
     "return x.where(torch.ones_like(x).tril().bool(), -torch.inf).softmax(1)",
 )
 _STEP = kernel(f"{X}, {X}, 0.0", "return p * (1 - decay) - g", "return p - (g + decay * p)", parameters="p, g, decay")
+_ALIGNED = kernel(
+    X, "assert x.shape[1] % 16 == 0\nreturn sum(each.sum(1) for each in x.split(32, 1))", "return x.sum(1)"
+)
 _MERGE = kernel(
     f"{X}, {X}.abs() + 2", "return x * lse.softmax(1)", "return x * lse.log_softmax(1).exp()", parameters="x, lse"
 )
@@ -157,6 +160,10 @@ IN_TORCH = {
     "a positive argument": Pair(_MERGE, "lse.softmax(1)", "(lse.exp() / lse.exp().sum(1, True))", "values", "in lse"),
     "the other weight": Pair(_TWO_NORMS, "* second.weight", "* first.weight", "parameters", "second.weight"),
     "a strided output": Pair(_INTO, "out.stride()", "(x.shape[1], 1)", "layout", "a sliced out"),
+    "a stale output": Pair(_INTO, ".copy_(x + x)", ".add_(x + x)", "undefined", "old values in out"),
+    "an offset": Pair(_INTO, "out.stride())", "out.stride(), 0)", "layout", "a sliced out"),
+    "a negative weight": Pair(_NORM, "* norm.weight", "* norm.weight.abs()", "parameters", "negative weights"),
+    "an aligned size": Pair(_ALIGNED, "x.split(32, 1)", "x.unfold(1, 32, 32).unbind(1)", "size", "a size of 48"),
     "8-bit floats": Pair(_FLOAT8, "x.stride()", "(x.shape[1], 1)", "layout", "a transposed x"),
     "no decay": Pair(_STEP, " * (1 - decay)", "", "parameters", "decay = 0.5"),
     "no bias": Pair(_NORM, " + norm.bias", "", "parameters", "norm.bias"),

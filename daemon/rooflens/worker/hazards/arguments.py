@@ -24,6 +24,7 @@ class ArgumentRoles:
     inputs: Inputs
     got: Outcome
     filled: Collection[str]  # the arguments that receive a result
+    reference_writes: Collection[str]
     survey: Survey  # of the reference
     redrawn: Collection[str]  # the arguments that another seed changes
     kernel_uses: Mapping[int, torch.Tensor]

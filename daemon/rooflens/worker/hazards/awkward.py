@@ -45,6 +45,10 @@ def parameters(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
         # Weights that differ show one being used for another, but a copy must stay equal to its original.
         edits = [_varied(label, 0 if roles.kernels_own else n) for n, label in enumerate(weights)]
         yield AwkwardInput("parameters", "trained weights", subject, "parameters", edits)
+        learnt = [label for label in weights if isinstance(roles.fresh_weights[label], torch.nn.Parameter)]
+        if learnt and not roles.kernels_own:
+            negated = [Edit("{0}.neg_()", [label]) for label in learnt]
+            yield AwkwardInput("parameters", "negative weights", subject, "parameters", [*edits, *negated])
     if len(roles.constants) > 1:  # one may matter only through another, as a bias does through a weight
         edits = [_varied(label) for label in roles.constants]
         yield AwkwardInput("parameters", "trained weights", ", ".join(roles.constants), "constants", edits)
@@ -55,6 +59,15 @@ def parameters(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
             yield AwkwardInput("parameters", f"other values of {name}", name, name, [], {name: 0.5}, must_matter=True)
 
 
+def stale_outputs(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
+    """For buffers that the reference writes. One that it also reads makes its result NaN, and so does not count."""
+    for label, tensor in roles.tensors.items():
+        is_new = roles.inputs.arguments[label].region.is_output  # the verdict has had NaN in those
+        if label in roles.reference_writes and label not in roles.read and tensor.is_floating_point() and not is_new:
+            edit = Edit("{0}.fill_(torch.nan)", [label])
+            yield AwkwardInput("undefined", f"old values in {label}", label, "stale", [edit], rule="strict")
+
+
 def layouts(roles: ArgumentRoles) -> list[AwkwardInput]:
     """The same values with other strides. The gaps hold other elements, which keeps an index valid."""
     found = []
@@ -62,15 +75,17 @@ def layouts(roles: ArgumentRoles) -> list[AwkwardInput]:
         if not _may_take_other_strides(roles, label):
             continue
         if tensor.dim() == 1:
-            forms = {"strided": "torch.stack([{0}, {0}.flip(0)], 1)[:, 0]"}
+            forms = {"strided": "torch.stack([{0}.flip(0), {0}], 1)[:, 1]"}
         else:
             forms = {
-                "sliced": f"torch.cat([{{0}}, {{0}}.flip(-1)], -1)[..., :{tensor.shape[-1]}]",
+                "sliced": f"torch.cat([{{0}}.flip(-1), {{0}}], -1)[..., {tensor.shape[-1]}:]",
                 "transposed": "{0}.mT.contiguous().mT" if tensor.is_contiguous() else "{0}.contiguous()",
             }
         if tensor.dim() > 2:
             first = tensor.dim() - 3
             forms["permuted"] = f"{{0}}.transpose({first}, {first + 1}).contiguous().transpose({first}, {first + 1})"
+        if tensor.dim() == 4:
+            forms["channels-last"] = "{0}.contiguous(memory_format=torch.channels_last)"
         for step, (form, expression) in enumerate(forms.items()):
             summary = f"a {'contiguous' if expression == '{0}.contiguous()' else form} {label}"
             edit = Edit(f"{{self}}.data = {expression}", [label])

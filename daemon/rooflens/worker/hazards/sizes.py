@@ -25,6 +25,7 @@ def sizes(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
     lengths = _free_lengths(roles)
     cuts = [cut for length in lengths if (cut := _cut(roles, length))]
     yield from cuts
+    yield from (each for length in lengths if length >= 16 and (each := _resized(roles, length, _round(length))))
     yield from _not_square(roles)
     for label, tensor in list(roles.data.items())[:1] if cuts else ():
         # Padding of zeros does no harm beside values that are centred on zero.
@@ -88,6 +89,12 @@ def _free_lengths(roles: ArgumentRoles) -> list[int]:
 def _cut(roles: ArgumentRoles, length: int) -> AwkwardInput | None:
     odd = _resized(roles, length, length - (3 if length > 8 else 1))
     return odd and replace(odd, fallback=_resized(roles, length, length - 2))
+
+
+def _round(length: int) -> int:
+    """A shorter length that passes a check of divisibility. It is a power of two only if `length` is not."""
+    power = 1 << length.bit_length() - 1
+    return power if power < length else 3 * length // 4
 
 
 def _resized(roles: ArgumentRoles, length: int, new: int) -> AwkwardInput | None:

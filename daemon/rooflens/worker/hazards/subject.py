@@ -64,8 +64,18 @@ class TrialSubject:
         slowest_us = max(self.got.microseconds, self.expected.microseconds)
         if reference and slowest_us < SLOWEST_RETIMED_US:  # a first call also imports and compiles
             slowest_us = max(self.call().microseconds, judge.call_reference(inputs).microseconds)
-        seconds = slowest_us / 1e6
-        return ArgumentRoles(inputs, self.got, filled, survey, self.redrawn, uses[0], uses[1], self.namespace, seconds)
+        return ArgumentRoles(
+            inputs,
+            self.got,
+            filled,
+            reference_writes=self.expected.written,
+            survey=survey,
+            redrawn=self.redrawn,
+            kernel_uses=uses[0],
+            reference_uses=uses[1],
+            namespace=self.namespace,
+            seconds=slowest_us / 1e6,
+        )
 
     @cached_property
     def is_repeatable(self) -> bool:

@@ -112,7 +112,7 @@ class Trials:
             )
         else:
             yield [*awkward.values(roles), *(awkward.special_values(roles) if self._job.is_thorough else ())]
-            yield list(awkward.parameters(roles))
+            yield [*awkward.parameters(roles), *awkward.stale_outputs(roles)]
             if self._owns_inputs:
                 self._left_out.append("Other sizes were not tried, as the script's closure fixes them. Use --sweep.")
             else:
