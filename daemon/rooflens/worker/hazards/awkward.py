@@ -94,6 +94,7 @@ def layouts(roles: ArgumentRoles) -> list[AwkwardInput]:
 
 
 def _varied(label: str, variant: int = 0) -> Edit:
+    """Adds a ramp to a constant tensor. Seven variants take turns, so that a deep model's weights stay small."""
     ramp = f"torch.linspace(0.25, {0.75 + variant % 7 / 4}, {{self}}.numel(), device={{self}}.device)"
     return Edit(f"{{0}}.add_({ramp}.view({{self}}.shape))", [label])
 

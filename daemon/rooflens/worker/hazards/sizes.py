@@ -25,7 +25,9 @@ def sizes(roles: ArgumentRoles) -> Iterator[AwkwardInput]:
     lengths = _free_lengths(roles)
     cuts = [cut for length in lengths if (cut := _cut(roles, length))]
     yield from cuts
-    yield from (each for length in lengths if length >= 16 and (each := _resized(roles, length, _round(length))))
+    for length in lengths:
+        if length >= 16 and (aligned := _resized(roles, length, _aligned_below(length))):
+            yield aligned
     yield from _not_square(roles)
     for label, tensor in list(roles.data.items())[:1] if cuts else ():
         # Padding of zeros does no harm beside values that are centred on zero.
@@ -91,9 +93,9 @@ def _cut(roles: ArgumentRoles, length: int) -> AwkwardInput | None:
     return odd and replace(odd, fallback=_resized(roles, length, length - 2))
 
 
-def _round(length: int) -> int:
+def _aligned_below(length: int) -> int:
     """A shorter length that passes a check of divisibility. It is a power of two only if `length` is not."""
-    power = 1 << length.bit_length() - 1
+    power = 1 << (length.bit_length() - 1)
     return power if power < length else 3 * length // 4
 
 
