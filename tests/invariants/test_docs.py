@@ -9,8 +9,10 @@ import typer
 import rooflens
 from rigs.paths import CHECKOUT
 from rooflens.cli.main import app
-from rooflens.lsp.client import PICK_PROBLEM, STATUS
+from rooflens.lsp.client import PICK_PROBLEM, VS_CODE
+from rooflens.lsp.job_list import JOBS, ListedJob
 from rooflens.lsp.server import create_server
+from rooflens.lsp.status import STATUS
 from rooflens.model import results
 from rooflens.model.compilation import AnnotatedListing, AnnotatedRow, AssemblyResponse, CompileResponse
 from rooflens.model.hardware import Bandwidth, CardEntry, DeviceEntry, Matmul, Occupancy, Peak
@@ -50,10 +52,12 @@ def test_the_reference_names_everything_public():
     records += [CompileResponse, AnnotatedListing, AnnotatedRow, AssemblyResponse, LineInstructions, CodeChange]
     records += [Operation, ModelAdvice, SourceLine, DeviceTimeline, BenchmarkFile, CaptureResponse]
     records += [DeviceEntry, CardEntry, Peak, Bandwidth, Matmul, Occupancy]
-    records += [TargetsResponse, TargetEntry, CheckResponse, CheckStep]
+    records += [TargetsResponse, TargetEntry, CheckResponse, CheckStep, ListedJob]
     public = [
         STATUS,
         PICK_PROBLEM,
+        JOBS,
+        VS_CODE,
         *create_server().protocol.fm.commands,
         *manifest["contributes"]["configuration"]["properties"],
         *(field.name for record in records for field in fields(record) if field.name[0] != "_"),

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import * as path from "node:path";
 import { test } from "node:test";
+import { assertInView, onEachScreen } from "./layout.mjs";
 import { openEditor, python, stepsOf } from "./rig.mjs";
 import { resultsPanel } from "./webview.mjs";
 
@@ -62,9 +63,12 @@ test("from the click to the result, in the interpreter that the Python extension
 
   await step("a click gives a lens and a hint", async () => {
     await editor.clickBenchmark(0);
-    const lens = await editor.lens(/of\sroofline/).innerText();
-    assert.match(lens, /[\d.]+\s[µm]s\s±[\d.]+%\s·\s[\d.]+%\sof\sroofline\s\(memory\)\s·\s[\d.]+×\storch\s·\scorrect/);
-    await editor.line(/def\sright_one.*%\sroof.*torch.*correct/).waitFor();
+    await editor.line(/def\sright_one.*GB\/s/).waitFor();
+    await editor.lens(/click\sto\scancel/).waitFor({ state: "detached" });
+    await onEachScreen(editor, "correct", async () => {
+      await assertInView(editor.lens(/of\sroofline/), /^correct · [\d.]+ [µm]s ±[\d.]+% · [\d.]+% of roofline.* · [\d.]+× torch.*/);
+      await assertInView(editor.line(/def\sright_one/), /[\d.]+ GB\/s.*/);
+    });
   });
 
   await step("the hover has the details", async () => {
@@ -107,12 +111,33 @@ test("from the click to the result, in the interpreter that the Python extension
     await editor.lens(/click\sto\scancel/).waitFor({ state: "detached" });
   });
 
+  await step("the view shows what runs and what is queued, and stops one or all", async () => {
+    await page.locator('.activitybar [aria-label^="Rooflens"]').first().click();
+    const row = (text) => page.locator(".sidebar .monaco-list-row", { hasText: text });
+    const press = async (text, button) => {
+      await row(text).hover();
+      await row(text).getByRole("button", { name: button, exact: true }).click();
+    };
+    await row("hanging_one").click(); // which opens its file, and has the view asked for again
+    await press("hanging_one", "Benchmark");
+    await row(/hanging_one\s*running on local · first call/).waitFor();
+    await page.getByRole("button", { name: "Benchmark All Kernels in Workspace" }).click();
+    await row(/raising_one\s*queued on local/).waitFor();
+    await press("raising_one", "Stop");
+    await row(/raising_one\s*error/).waitFor();
+    await row(/wrong_one\s*queued on local/).hover();
+    await editor.screenshot("queue");
+    await page.locator(".sidebar").getByRole("button", { name: "Cancel Benchmarks" }).click();
+    await row(/running|queued/).first().waitFor({ state: "detached" });
+    await row(/right_one\s*correct · /).click();
+  });
+
   await step("an edit makes the result stale, and the unsaved text is what runs", async () => {
     await editor.line(/dim=1/).click();
     await page.keyboard.press("End");
     await page.keyboard.type(" * 2");
     await editor.lens(/^stale\s·.*of\sroofline/).click();
-    await editor.line(/def\sright_one.*wrong/).waitFor();
+    await editor.lens(/^wrong/).nth(1).waitFor();
     assert.equal(fs.readFileSync(path.join(editor.folder, "k.py"), "utf8"), KERNELS);
   });
 
@@ -120,6 +145,7 @@ test("from the click to the result, in the interpreter that the Python extension
     await editor.palette("Select a missing interpreter");
     await editor.lens(/^stale\s·\serror/).click();
     await page.locator(".notification-list-item-message", { hasText: "/no/such/python cannot be started" }).waitFor();
+    await editor.statusItem("Rooflens: cannot run").waitFor();
   });
 });
 
@@ -165,8 +191,25 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
     await page.locator(".squiggly-warning").waitFor({ state: "attached" });
   });
 
+  await step("the verdict, the figures and each action are in view, in the lens, the hint and the hover", async () => {
+    await editor.lens(/click\sto\scancel/).waitFor({ state: "detached" });
+    const figures = [/⚠ [\d.]+[%×] slower/, /· [\d.]+ [µm]s/, /[\d.]+% of roofline/];
+    await onEachScreen(editor, "slower", async () => {
+      await page.mouse.move(0, 0);
+      await assertInView(editor.lens(/^⚠/), ...figures, /.$/);
+      for (const action of [/Benchmark\sthis\skernel/, /Trace\sPyTorch\sdispatch/, /Profile/, /Accept\sas\sbaseline/, /Diff\sagainst\sthe\sbaseline/]) {
+        await assertInView(editor.lens(action), action);
+      }
+      await assertInView(editor.line(/def\srms_kernel/), /\(x\):.*\w[^…]*$/);
+      const hover = await editor.hover("rms_kernel");
+      await hover.getByText("Next:").waitFor();
+      await assertInView(hover, ...figures, /Baseline: [\d.]+ [µm]s/, /Next: .*meant\./, /Accept as baseline · Diff against the baseline · Measure again · Show results/);
+      assert.equal((await hover.innerText()).split("time ratio").length, 2);
+    });
+  });
+
   await step("the hover sets the three side by side", async () => {
-    const hover = await editor.hover("rms_kernel");
+    const hover = page.locator(".monaco-hover:visible").first();
     await hover.getByText(/current\s+baseline\s\(best\sso\sfar\)\s+PyTorch/).waitFor();
     assert.match(await hover.innerText(), /slower than baseline .*\+1 sin.*allocated .*Edited: ops\.py/);
   });
@@ -215,12 +258,9 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
 
   await step("accepting it clears the warning", async () => {
     await show("k.py");
-    await editor.line(/def\srms_kernel/).click({ position: { x: 60, y: 8 } });
-    await page.keyboard.press("Control+.");
-    await page.locator(".action-widget .monaco-list-row", { hasText: "Accept as baseline" }).waitFor();
-    await page.keyboard.press("Enter");
+    await (await editor.hover("rms_kernel")).getByText("Accept as baseline").click();
     await page.locator(".squiggly-warning").waitFor({ state: "detached" });
-    await editor.lens(/^[\d.]+\s[µm]s.*correct/).waitFor();
+    await editor.lens(/^correct/).waitFor();
   });
 
   await step("a crashed server is restarted up to a limit, and the result is back after a restart", async () => {
@@ -237,7 +277,7 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
     assert.equal(servers().length, 4);
     await page.getByRole("button", { name: "Restart", exact: true }).click();
     await editor.statusItem("Rooflens: starting").waitFor();
-    await editor.lens(/^[\d.]+\s[µm]s.*correct/).waitFor();
+    await editor.lens(/^correct/).waitFor();
   });
 
   await step("saving runs the kernel that it changed", async () => {

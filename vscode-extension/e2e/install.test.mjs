@@ -1,18 +1,11 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
-import * as os from "node:os";
 import * as path from "node:path";
 import { test } from "node:test";
 import { openEditor, python, stepsOf } from "./rig.mjs";
 import { resultsPanel } from "./webview.mjs";
 
-const KERNEL = `import torch, rooflens
-
-@rooflens.benchmark(args=lambda: (torch.randn(512, 1024),), ref=lambda x: x.softmax(-1))
-def softmax(x):
-    return x.softmax(1)
-`;
 // What torch itself imports. Nothing else is there: not pip, and none of the server's libraries.
 const WITH_TORCH = /^(torch|functorch|typing_extensions|sympy|mpmath|networkx|jinja2|markupsafe|filelock|fsspec)/;
 
@@ -27,30 +20,56 @@ function onlyTorch(folder) {
   return { bare, listing: () => fs.readdirSync(to).filter((name) => name !== "__pycache__") };
 }
 
-test("the .vsix and an interpreter that has only torch are enough", async (t) => {
-  const folder = fs.mkdtempSync(path.join(os.tmpdir(), "rooflens-bare-"));
-  t.after(() => fs.rmSync(folder, { recursive: true }));
-  const { bare, listing } = onlyTorch(folder);
-  const before = listing();
-  const environment = { PATH: "/usr/bin:/bin", PYTHONPATH: "" };
-  const editor = await openEditor({ files: { "k.py": KERNEL }, machine: { "rooflens.python": bare }, environment });
+test("from the .vsix alone, the walkthrough finds an interpreter that has only torch, and gets a first result", async (t) => {
+  const editor = await openEditor({ files: { "notes.txt": "" }, environment: { PATH: "/usr/bin:/bin", PYTHONPATH: "", VIRTUAL_ENV: "" } });
   t.after(editor.close);
+  const { bare, listing } = onlyTorch(path.join(editor.home, "miniforge3/envs/kernels"));
+  const before = listing();
   const { page } = editor;
   const step = stepsOf(t, editor);
+  const walkthrough = page.locator(".gettingStartedSlideDetails");
+  const done = () => walkthrough.locator(".getting-started-step").evaluateAll((steps) => steps.map((each) => each.querySelector(".codicon.complete") !== null));
+  const press = async (title, button) => {
+    await page.locator(".tab", { hasText: /Welcome|Walkthrough/ }).click();
+    await walkthrough.locator(".step-title", { hasText: title }).click();
+    await walkthrough.getByText(button, { exact: true }).click();
+  };
 
-  await step("a first result, from the bundled server", async () => {
-    await editor.clickBenchmark(0);
-    await editor.lens(/of\sroofline.*correct/).waitFor();
-    await editor.palette("Rooflens: Show Log");
-    await page.locator(".output-view .view-line", { hasText: /bundled\/start\.py/ }).first().waitFor();
-    await page.keyboard.press("Control+J");
+  await step("with no torch the example does not tick its step, and the error has a button", async () => {
+    await editor.line(/^$/).first().waitFor();
+    await editor.palette("Welcome: Open Walkthrough");
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: "Get Started with Rooflens" }).click();
+    await press("Get a first result", "Benchmark the Example");
+    await page.getByRole("button", { name: "Choose Interpreter…" }).waitFor();
+    assert.doesNotMatch(await page.locator(".notification-list-item-message").first().innerText(), /--python/);
+    await editor.statusItem("Rooflens: cannot run").waitFor();
+    await page.locator(".tab", { hasText: /Welcome|Walkthrough/ }).click();
+    assert.deepEqual(await done(), [false, true, false]);
   });
 
-  await step("the panel opens, and the environment is as it was", async () => {
-    await editor.palette("Rooflens: Show Results");
-    const panel = resultsPanel(page);
-    await panel.locator("svg.chart:visible").first().waitFor();
-    await panel.locator("#results a", { hasText: "softmax" }).waitFor();
+  await step("one button lists the interpreters that have torch", async () => {
+    await editor.palette("Notifications: Clear All Notifications");
+    await press("Choose an interpreter", "Find Interpreters");
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: /torch \d.*~\/miniforge3\/envs\/kernels/ }).waitFor();
+  });
+
+  await step("choosing one ticks its step", async () => {
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: "envs/kernels" }).click();
+    await editor.statusItem(/\(cpu\)/).waitFor();
+    await walkthrough.locator(".codicon.complete").nth(1).waitFor();
+    assert.deepEqual(await done(), [true, true, false]);
+    assert.equal(JSON.parse(fs.readFileSync(path.join(editor.home, "data/Machine/settings.json")))["rooflens.python"], bare);
+  });
+
+  await step("a first result, from the bundled server, with the environment as it was", async () => {
+    await press("Get a first result", "Benchmark the Example");
+    await editor.lens(/^correct.*of\sroofline/).waitFor();
+    await resultsPanel(page).getByText("softmax").first().waitFor();
+    await editor.screenshot("first-result");
+    await editor.palette("Rooflens: Show Log");
+    await page.locator(".output-view .view-line", { hasText: /bundled\/start\.py/ }).first().waitFor();
+    await page.locator(".tab", { hasText: /Welcome|Walkthrough/ }).click();
+    await walkthrough.locator(".codicon.complete").nth(2).waitFor();
     assert.deepEqual(listing(), before);
   });
 });

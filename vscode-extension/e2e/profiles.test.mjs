@@ -45,7 +45,7 @@ test("from a model's profile to a benchmark", async (t) => {
     await view.locator(".operations tbody tr").first().locator("button", { hasText: "Benchmark" }).click();
     await tab(/bench_\w+\.py/).waitFor();
     await editor.clickBenchmark(0);
-    await editor.lens(/roofline.*correct/).waitFor();
+    await editor.lens(/^correct.*roofline/).waitFor();
   });
 
   await step("a row leads to its line, and a function there is captured and run", async () => {

@@ -113,7 +113,7 @@ export async function openEditor({ files, machine = {}, user = {}, extensions = 
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
       ],
     });
-    const page = await (await browser.newContext({ viewport: { width: 1300, height: 800 }, locale: "en-US", ...view })).newPage();
+    const page = await (await browser.newContext({ viewport: { width: 1440, height: 900 }, locale: "en-US", ...view })).newPage();
     page.setDefaultTimeout(90_000);
     const file = `vscode-remote://${new URL(url).host}${path.join(folder, Object.keys(files)[0])}`;
     await page.goto(`${url}?folder=${folder}&payload=${encodeURIComponent(JSON.stringify([["openFile", file]]))}`);

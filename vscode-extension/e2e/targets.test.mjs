@@ -45,17 +45,27 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
     await choose("Add a host");
     await choose("gpu-box");
     await page.locator(".quick-input-title", { hasText: "The interpreter on gpu-box" }).waitFor();
-    await page.locator(".quick-input-box input").fill(sshd.python);
+    await page.locator(".quick-input-box input").fill("/no/such/python");
     await page.keyboard.press("Enter");
     await page.locator(".notification-list-item-message", { hasText: /fingerprint SHA256:/ }).waitFor();
   });
 
-  await step("a click runs there, and the result names the target", async () => {
+  await step("a wrong interpreter is an error whose button edits the target", async () => {
     await page.getByRole("button", { name: "Trust this host" }).click();
+    await editor.statusItem("Rooflens on gpu-box: cannot run").waitFor();
+    await page.getByRole("button", { name: "Edit Target…" }).click();
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: /Open targets\.toml.*state\/targets\.toml/ }).waitFor();
+  });
+
+  await step("once it is corrected a click runs there, and the result names the target", async () => {
+    await choose("Interpreter");
+    await page.locator(".quick-input-title", { hasText: "Interpreter of gpu-box" }).waitFor();
+    await page.locator(".quick-input-box input").fill(sshd.python);
+    await page.keyboard.press("Enter");
     await editor.statusItem(/\(cpu\) on gpu-box/).waitFor();
     assert.match(fs.readFileSync(path.join(editor.home, ".ssh/known_hosts"), "utf8"), /ssh-ed25519/);
     await editor.clickBenchmark(0);
-    await editor.lens(/of\sroofline.*correct.*\son\sgpu-box/).waitFor();
+    await editor.lens(/^correct.*of\sroofline.*\son\sgpu-box/).waitFor();
   });
 
   await step("two targets stand side by side", async () => {
@@ -66,7 +76,7 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
     await page.keyboard.press("Enter");
     await editor.statusItem(/Rooflens on local, gpu-box$/).waitFor();
     await editor.clickBenchmark(0);
-    await editor.lens(/of\sroofline/).nth(1).waitFor();
+    await editor.lens(/^(gpu-box|local):.*roof/).nth(1).waitFor();
     assert.match(await (await editor.hover("product")).innerText(), /target\s+median[^]*gpu-box\s+[\d.]+\s[µm]s[^]*local\s+[\d.]+\s[µm]s/);
   });
 
@@ -93,5 +103,15 @@ test("a host is added, trusted and measured on, and profiles are shown", async (
     await editor.palette("Focus Problems");
     assert.match(await page.locator(".markers-panel .monaco-list-row", { hasText: "uncoalesced global accesses" }).innerText(), /Ln 55,/);
     await page.locator(".markers-panel .monaco-list-row", { hasText: /Compute 30%, memory 88%/ }).waitFor();
+  });
+
+  await step("the status bar says when the host is down, and removing it goes back to this machine", async () => {
+    sshd.close();
+    await openPicker("Rooflens on gpu-box: cannot run");
+    await choose("Edit or remove a target");
+    await choose("Remove gpu-box");
+    await page.getByRole("button", { name: "Remove", exact: true }).click();
+    await editor.statusItem(/\(cpu\)$/).waitFor();
+    assert.doesNotMatch(fs.readFileSync(path.join(editor.home, "state/targets.toml"), "utf8"), /gpu-box/);
   });
 });

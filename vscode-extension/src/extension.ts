@@ -5,6 +5,7 @@ import { AssemblyView, type Subject } from "./assembly";
 import { DIFF_COMMAND } from "./diff";
 import { InstallOffer } from "./install";
 import { Interpreters } from "./interpreter";
+import { InterpreterPicker } from "./interpreterPicker";
 import { KernelList, type Node } from "./kernels";
 import { ResultsPanel, revealLine } from "./panel";
 import { ProfileViews, type Request } from "./profiles";
@@ -20,7 +21,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const log = vscode.window.createOutputChannel("Rooflens", { log: true });
   const status = new StatusItem();
   const interpreters = await Interpreters.create(log);
-  const server = new Server(interpreters, status, log, context.extensionPath);
+  const server = new Server(interpreters, status, log, context.extension);
   running = server;
   const started = server.restart();
   const panel = new ResultsPanel(server);
@@ -57,6 +58,12 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
       await atCursor("rooflens.bench", { sweep: sizes.trim().split(/[\s,]+(?=\w+\s*=)/).filter(Boolean) })();
     }
   };
+  const benchWithReference = async () => {
+    const ref = await vscode.window.showInputBox({ title: "Benchmark the perf_report at the cursor", prompt: "The provider that the others are checked against" });
+    if (ref) {
+      await atCursor("rooflens.bench", { ref: ref.trim() })();
+    }
+  };
 
   const compileFor = async () => {
     const arch = await vscode.window.showInputBox({
@@ -72,7 +79,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const hardware = (action: string) => () =>
     server.execute("rooflens.hardware", { action, uri: vscode.window.activeTextEditor?.document.uri.toString() });
   const trace = new TracePrompt(server, context.workspaceState);
-  const targets = new TargetPicker(server);
+  const targets = new TargetPicker(server, status);
+  const interpreterPicker = new InterpreterPicker(interpreters, server, context.extensionPath);
   const analyzeProfile = async (file?: vscode.Uri) => {
     const [report] = file ? [file] : ((await vscode.window.showOpenDialog({ title: "Analyze a profiler's report" })) ?? []);
     if (report) {
@@ -96,7 +104,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     kernels,
     vscode.commands.registerCommand("rooflens.showResults", () => panel.show()),
     vscode.commands.registerCommand("rooflens.showNode", (node?: Node) => panel.show({ uri: node?.uri, kernel: node?.kernel })),
-    vscode.commands.registerCommand("rooflens.benchNode", ({ uri, kernel }: Node) => server.execute("rooflens.bench", { uri, kernel })),
+    vscode.commands.registerCommand("rooflens.benchNode", (node?: Node) => kernels.run(node)),
+    vscode.commands.registerCommand("rooflens.stopNode", (node?: Node) => kernels.stop(node)),
     vscode.commands.registerCommand("rooflens.benchAll", () => kernels.runAll()),
     vscode.commands.registerCommand("rooflens.rescanKernels", () => kernels.load(true)),
     vscode.commands.registerCommand("rooflens.revealKernel", revealLine),
@@ -107,6 +116,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.rankFile", atCursor("rooflens.bench", { line: undefined, rank: true })),
     vscode.commands.registerCommand("rooflens.benchAgainst", benchAgainst),
     vscode.commands.registerCommand("rooflens.benchWithSizes", benchWithSizes),
+    vscode.commands.registerCommand("rooflens.benchWithReference", benchWithReference),
     vscode.commands.registerCommand("rooflens.diffAtCursor", atCursor(DIFF_COMMAND)),
     ...["accept", "pin", "clear", "share"].map((action) =>
       vscode.commands.registerCommand(`rooflens.${action}Baseline`, atCursor("rooflens.baseline", { action })),
@@ -122,6 +132,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.showHardware", hardware("show")),
     vscode.commands.registerCommand("rooflens.measureHardware", hardware("measure")),
     vscode.commands.registerCommand("rooflens.pickTarget", () => targets.pick()),
+    vscode.commands.registerCommand("rooflens.editTarget", () => targets.edit()),
+    vscode.commands.registerCommand("rooflens.pickInterpreter", () => interpreterPicker.pick()),
     vscode.commands.registerCommand("rooflens.checkTarget", () => targets.check()),
     vscode.commands.registerCommand("rooflens.profileWith", profileWith),
     vscode.commands.registerCommand("rooflens.profileCommand", () => profiles.profileCommand()),

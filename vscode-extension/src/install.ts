@@ -5,6 +5,7 @@ import { readdir } from "node:fs/promises";
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Interpreters } from "./interpreter";
+import { isExample } from "./walkthrough";
 
 const IMPORTS_ROOFLENS = /^[ \t]*(import[ \t]+([\w. \t]+,[ \t]*)*|from[ \t]+)rooflens\b/m;
 const WHEEL = /^rooflens-.+-py3-none-any\.whl$/;
@@ -29,6 +30,9 @@ export class InstallOffer {
   async consider(document: vscode.TextDocument): Promise<void> {
     if (document.uri.scheme !== "file" || document.languageId !== "python" || !IMPORTS_ROOFLENS.test(document.getText())) {
       return;
+    }
+    if (isExample(this.context, document.uri)) {
+      return; // a first run needs no question
     }
     const [wheel, python] = await Promise.all([this.wheel(), this.interpreters.program(document.uri)]);
     const offered = `offeredInstall:${python}`;

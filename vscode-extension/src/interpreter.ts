@@ -37,6 +37,11 @@ export class Interpreters {
     return python?.includes("/") ? path.resolve(folder, python) : python;
   }
 
+  /** Those that the Python extension has found. */
+  known(): string[] {
+    return (this.python?.environments.known ?? []).flatMap(({ executable }) => executable.uri?.fsPath ?? []);
+  }
+
   onDidChange(listener: () => void): vscode.Disposable {
     return this.python?.environments.onDidChangeActiveEnvironmentPath(listener) ?? vscode.Disposable.from();
   }

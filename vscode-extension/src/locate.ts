@@ -14,7 +14,7 @@ const FETCH = "Download them";
 // The package may be there for its decorator alone, without the server's libraries.
 const IS_INSTALLED =
   "import importlib.util as u, sys; " +
-  "missing = [n for n in ('rooflens', 'pygls', 'pydantic', 'typer', 'rich', 'platformdirs', 'asyncssh') if not u.find_spec(n)]; " +
+  "missing = [n for n in ('rooflens', 'pygls', 'pydantic', 'typer', 'rich', 'platformdirs', 'asyncssh', 'tomlkit') if not u.find_spec(n)]; " +
   "sys.exit('It has no ' + ', '.join(missing) if missing else 0)";
 
 type Command = [string, ...string[]];

@@ -35,7 +35,8 @@ export class ResultsPanel implements vscode.Disposable {
 
   constructor(private readonly server: Server) {
     this.listeners = vscode.Disposable.from(
-      server.onDidChangeResults(() => this.refresher.soon()),
+      server.onDidChangeResults(() => (server.jobs.hasQueue ? undefined : this.refresher.soon())),
+      server.jobs.onDidChange(() => (server.jobs.all.length ? undefined : this.refresher.soon())),
       vscode.window.registerWebviewPanelSerializer(VIEW_TYPE, {
         deserializeWebviewPanel: (panel) => {
           this.adopt(panel);

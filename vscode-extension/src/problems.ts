@@ -2,20 +2,9 @@
 
 import * as path from "node:path";
 import * as vscode from "vscode";
-import type { StaticFeature } from "vscode-languageclient/node";
 import { plain } from "./text";
 
 export const PICK_PROBLEM = "rooflens/pickProblem";
-
-/** Tells the server that it may send that request. */
-export const problemPicker: StaticFeature = {
-  fillClientCapabilities(capabilities) {
-    capabilities.experimental = { ...(capabilities.experimental as object | undefined), [PICK_PROBLEM]: true };
-  },
-  initialize() {},
-  getState: () => ({ kind: "static" }),
-  clear() {},
-};
 
 export async function pickProblem({ uri, candidates }: { uri: string; candidates: string[] }): Promise<string | null> {
   const title = `Which KernelBench problem does ${plain(path.basename(vscode.Uri.parse(uri).path))} solve?`;

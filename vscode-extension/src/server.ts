@@ -3,13 +3,17 @@
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import * as vscode from "vscode";
-import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions, State } from "vscode-languageclient/node";
+import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions, MessageType, ShowMessageNotification, State } from "vscode-languageclient/node";
+import { JOBS, ownCapabilities } from "./capabilities";
 import { Crashes } from "./crashes";
 import { BaselineDiff, DIFF_COMMAND, type Differences } from "./diff";
 import type { Interpreters } from "./interpreter";
+import { type Job, Jobs } from "./jobs";
 import { locateServer } from "./locate";
-import { PICK_PROBLEM, pickProblem, problemPicker } from "./problems";
+import { showMessage } from "./messages";
+import { PICK_PROBLEM, pickProblem } from "./problems";
 import type { Status, StatusItem } from "./status";
+import { markDone } from "./steps";
 
 export const REPORT_COMMAND = "rooflens.report";
 export const ASSEMBLY_COMMAND = "rooflens.assembly";
@@ -17,10 +21,11 @@ export const PROFILE_COMMAND = "rooflens.profile";
 export const CAPTURE_COMMAND = "rooflens.capture";
 // Native sources are synchronised so that a kernel builds from their unsaved text.
 const NATIVE = "cu,cuh,hip,c,cc,cpp,h,hpp,metal,ptx";
+const HOVER_COMMANDS = ["rooflens.bench", "rooflens.baseline", DIFF_COMMAND, REPORT_COMMAND];
 const PASSED_ON = ["target", "include", "device", "timeout", "threshold", "check", "benchOnSave", "arch"];
 const NOT_FOUND =
   "Rooflens found no Python 3.10 or later to run its language server; the log says what it tried. " +
-  "Select an interpreter, or set rooflens.python. Then run Rooflens: Restart.";
+  "Install one, or name it with Rooflens: Choose Interpreter.";
 
 /** The server's own log comes on standard error, and little of it is an error. */
 function intoLog(input: Readable, log: vscode.LogOutputChannel): void {
@@ -38,7 +43,7 @@ export class Server implements vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<void>();
   /** Also when the server stops or starts. */
   readonly onDidChangeResults = this.changed.event;
-  private holds = 0;
+  readonly jobs = new Jobs();
   private whyOff = NOT_FOUND;
   private starting = Promise.resolve();
   private readonly watcher = vscode.workspace.createFileSystemWatcher(`**/*.{py,${NATIVE}}`);
@@ -47,9 +52,13 @@ export class Server implements vscode.Disposable {
     private readonly interpreters: Interpreters,
     private readonly status: StatusItem,
     private readonly log: vscode.LogOutputChannel,
-    // Not the workspace: `python -m` would import from there ahead of the standard library.
-    private readonly cwd: string,
+    private readonly extension: vscode.Extension<unknown>,
   ) {}
+
+  /** Not the workspace: `python -m` would import from there ahead of the standard library. */
+  private get cwd(): string {
+    return this.extension.extensionPath;
+  }
 
   /** Restarts that overlap run one after another. */
   restart(): Promise<void> {
@@ -85,17 +94,6 @@ export class Server implements vscode.Disposable {
     }
   }
 
-  /** Redrawing the panel after one benchmark would take the processor from the next. */
-  async holdingChanges(work: () => Promise<void>): Promise<void> {
-    this.holds++;
-    try {
-      await work();
-    } finally {
-      this.holds--;
-      this.changed.fire();
-    }
-  }
-
   async stop(): Promise<void> {
     const client = this.client;
     this.client = undefined;
@@ -106,6 +104,7 @@ export class Server implements vscode.Disposable {
     this.watcher.dispose();
     this.diff.dispose();
     this.changed.dispose();
+    this.jobs.dispose();
   }
 
   private async isUp(): Promise<boolean> {
@@ -135,19 +134,22 @@ export class Server implements vscode.Disposable {
         this.log.error(NOT_FOUND);
         this.status.fail(NOT_FOUND);
         if (vscode.workspace.textDocuments.some((document) => /rooflens|kernelmeter|ModelNew/.test(document.getText()))) {
-          void vscode.window.showErrorMessage(NOT_FOUND);
+          void showMessage({ type: MessageType.Error, message: NOT_FOUND }, this.extension);
         }
         return;
       }
       this.client = new LanguageClient("rooflens", "Rooflens", { command, args, options: { cwd: this.cwd } }, this.options());
       this.client.onNotification("rooflens/status", (status: Status) => this.status.update(status));
-      this.client.onNotification("rooflens/changed", () => (this.holds ? undefined : this.changed.fire()));
-      this.client.registerFeature(problemPicker);
+      this.client.onNotification("rooflens/changed", () => this.changed.fire());
+      this.client.onNotification(JOBS, ({ jobs }: { jobs: Job[] }) => this.jobs.update(jobs));
+      this.client.onNotification(ShowMessageNotification.type, (message) => void showMessage(message, this.extension));
+      this.client.registerFeature(ownCapabilities);
       this.client.onRequest(PICK_PROBLEM, pickProblem);
       this.client.onDidChangeState(({ newState }) => {
         if (newState === State.Starting) {
           this.status.reset();
         }
+        this.jobs.update([]);
         this.changed.fire();
       });
       await this.client.start();
@@ -164,6 +166,7 @@ export class Server implements vscode.Disposable {
         { scheme: "file", pattern: `**/*.{${NATIVE}}` },
       ],
       outputChannel: this.log,
+      markdown: { isTrusted: { enabledCommands: HOVER_COMMANDS } },
       stdioOptions: { stdout: intoLog, stderr: intoLog },
       errorHandler: new Crashes((message) => {
         this.whyOff = message;
@@ -189,12 +192,10 @@ export class Server implements vscode.Disposable {
             return Promise.resolve(next(command, args)).finally(() => this.changed.fire());
           }
           if (command === "rooflens.bench") {
-            const report = (await next(command, args)) as { results: unknown[] } | undefined;
-            if (!this.holds) {
-              this.changed.fire();
-            }
-            if (report?.results.length) {
-              void vscode.commands.executeCommand("setContext", "rooflens.hasResult", true); // ends the walkthrough
+            const report = (await next(command, args)) as { results: { status: string }[] } | undefined;
+            this.changed.fire();
+            if (report?.results.some(({ status }) => status === "ok" || status === "wrong")) {
+              (["hasDevice", "hasKernel", "hasResult"] as const).forEach(markDone);
             }
             return report;
           }

@@ -1,37 +1,33 @@
-/** The status bar's choice of target and device, and adding a host from the ssh config. */
+/** The status bar's choice of target and device. */
 
 import * as vscode from "vscode";
+import { type Choice, choose } from "./choices";
 import type { Server } from "./server";
+import type { StatusItem } from "./status";
+import { type Listing, LOCAL, TargetEditor, TARGETS } from "./targetEditor";
 import { plain } from "./text";
 
-const TARGETS = "rooflens.targets";
-const LOCAL = "local";
-
-/** The answers of `rooflens.targets`. */
-interface Listing {
-  file: string | null;
-  targets: { name: string; host: string | null; launcher: string[]; python: string | null; error: string | null }[];
-  ssh_hosts: string[];
-  error: string | null;
-}
+/** The answer of a check. */
 interface Check {
   devices: { id: string; name: string }[];
   error: string | null;
 }
 
-interface Choice extends vscode.QuickPickItem {
-  act?: () => Thenable<unknown>;
-}
-
-
 export class TargetPicker {
-  constructor(private readonly server: Server) {}
+  private readonly editor: TargetEditor;
+
+  constructor(
+    private readonly server: Server,
+    private readonly status: StatusItem,
+  ) {
+    this.editor = new TargetEditor(server);
+  }
 
   async pick(): Promise<void> {
     // Or the focus would return to the status bar, whose tooltip then covers the question about a host's key.
     await vscode.commands.executeCommand("workbench.action.focusActiveEditorGroup");
     const listing = await this.server.execute<Listing>(TARGETS, { action: "list" });
-    const chosen = [this.settings().get<string | string[]>("target") ?? []].flat();
+    const chosen = this.chosen();
     const targets = listing?.targets ?? [];
     const choices: Choice[] = targets.map(({ name, host, launcher, error }) => ({
       label: plain(name),
@@ -40,16 +36,29 @@ export class TargetPicker {
       act: () => this.use(name, launcher.length > 0),
     }));
     choices.push({ label: "", kind: vscode.QuickPickItemKind.Separator });
+    choices.push({ label: "$(search) Choose the interpreter…", description: "on this machine", act: () => vscode.commands.executeCommand("rooflens.pickInterpreter") });
     if (listing?.file) {
       choices.push(
         { label: "$(circuit-board) Choose the device…", act: () => this.pickDevice(true) },
         { label: "$(split-horizontal) Run on several targets at once…", act: () => this.pickSeveral(listing, chosen) },
         { label: "$(add) Add a host…", description: "from the ssh config", act: () => this.add(listing) },
+        ...(targets.length > 1 ? [{ label: "$(edit) Edit or remove a target…", act: () => this.edit() }] : []),
+        { label: "$(go-to-file) Open targets.toml", description: plain(listing.file), act: () => this.editor.openFile(listing) },
         { label: "$(checklist) Check what works there", act: () => this.check() },
       );
     }
     choices.push({ label: "$(output) Show the log", act: () => vscode.commands.executeCommand("rooflens.showLog") });
-    await (await vscode.window.showQuickPick(choices, { title: "Where should kernels run?" }))?.act?.();
+    await choose(choices, { title: "Where should kernels run?", placeHolder: this.status.problem });
+  }
+
+  async edit(): Promise<void> {
+    const done = await this.editor.edit(this.chosen());
+    if (done?.removed && this.chosen().includes(done.removed)) {
+      const others = this.chosen().filter((name) => name !== done.removed);
+      await this.set("device", undefined);
+      await this.set("target", others.length ? others : undefined);
+    }
+    await this.server.reconfigure();
   }
 
   check(): Promise<unknown> {
@@ -66,7 +75,7 @@ export class TargetPicker {
   }
 
   private async pickDevice(evenOfOne: boolean): Promise<void> {
-    const [target] = [this.settings().get<string | string[]>("target") || []].flat();
+    const [target] = this.chosen();
     const found = await this.server.execute<Check>(TARGETS, { action: "check", target, device: "auto", show: false, uri: this.uri() });
     await this.server.reconfigure(); // a host that has just been trusted can now be warmed
     const devices = found?.devices ?? [];
@@ -89,24 +98,14 @@ export class TargetPicker {
   }
 
   private async add(listing: Listing): Promise<void> {
-    const items = [...listing.ssh_hosts.map((host) => ({ label: plain(host), host })), { label: "Another host…", host: "" }];
-    const picked = await vscode.window.showQuickPick(items, { title: "Add which host?" });
-    const host = picked && (picked.host || (await vscode.window.showInputBox({ title: "Add a host", prompt: "user@host or user@host:port" })));
-    const python =
-      host &&
-      (await vscode.window.showInputBox({
-        title: `The interpreter on ${host}`,
-        prompt: "It needs torch, and nothing else",
-        value: "python3",
-        ignoreFocusOut: true,
-      }));
-    if (host && python) {
-      const name = host.replace(/^.*@/, "").replace(/[^\w.-]+/g, "-");
-      const added = await this.server.execute<Listing>(TARGETS, { action: "add", name, host, python });
-      if (added && !added.error) {
-        await this.use(name, false);
-      }
+    const name = await this.editor.add(listing);
+    if (name) {
+      await this.use(name, false);
     }
+  }
+
+  private chosen(): string[] {
+    return [this.settings().get<string | string[]>("target") || []].flat();
   }
 
   private uri(): string | undefined {

@@ -6,8 +6,13 @@ import * as path from "node:path";
 import * as vscode from "vscode";
 import type { ResultsPanel } from "./panel";
 import type { Server } from "./server";
+import { markDone } from "./steps";
 
 const EXAMPLE = "first_kernel.py";
+
+export function isExample(context: vscode.ExtensionContext, file: vscode.Uri): boolean {
+  return file.fsPath === path.join(context.globalStorageUri.fsPath, EXAMPLE);
+}
 
 /** A copy in the extension's storage: the user may edit it, and their workspace gains no file. */
 export async function openExample(context: vscode.ExtensionContext): Promise<string> {
@@ -17,6 +22,7 @@ export async function openExample(context: vscode.ExtensionContext): Promise<str
     await copyFile(context.asAbsolutePath(`media/${EXAMPLE}`), copy);
   }
   const editor = await vscode.window.showTextDocument(vscode.Uri.file(copy), { viewColumn: vscode.ViewColumn.One, preview: false });
+  markDone("hasKernel");
   return editor.document.uri.toString();
 }
 

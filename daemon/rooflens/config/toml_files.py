@@ -36,10 +36,14 @@ def read_toml(path: Path, holds: str, layout: str, newest_format: int) -> dict[s
     return document
 
 
+def decode_toml(data: bytes) -> str:
+    # Text pasted from a web page has no-break spaces, and an error about one would point at nothing visible.
+    return data.decode("utf-8-sig").replace("\u00a0", " ")
+
+
 def parse_toml(path: Path, data: bytes, layout: str) -> dict[str, Any]:
     try:
-        # Text pasted from a web page has no-break spaces, and an error about one would point at nothing visible.
-        return tomllib.loads(data.decode("utf-8-sig").replace("\u00a0", " "))
+        return tomllib.loads(decode_toml(data))
     except UnicodeError as error:
         raise CannotRun(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:

@@ -21,12 +21,13 @@ from rooflens.errors import CannotRun, explain_invalid
 from rooflens.lsp.documents import path_of
 from rooflens.lsp.pygls_internals import drop_finished_handlers
 from rooflens.present import text
+from rooflens.present.editor.remedies import for_editor
 from rooflens.service.context import Context, EditorContext
 from rooflens.targets.link import UnknownHost
 from rooflens.waiting import within
 
-STATUS = "rooflens/status"
 PICK_PROBLEM = "rooflens/pickProblem"
+VS_CODE = "rooflens/vscode"  # has the palette's commands, follows command links, and puts diagnostics in its hover
 OFFERED_PROBLEMS = 6  # as buttons, by an editor that has no list to show
 ANSWER_SECONDS = 10.0
 UNPROMISED_SECONDS = 2.0
@@ -55,6 +56,11 @@ class Editor:
         for name in capability.split("."):
             found = getattr(found, name, None)
         return bool(found)
+
+    def offers(self, extension: str) -> bool:
+        """Whether the editor names this extension of ours among its experimental capabilities."""
+        experimental = self._server.client_capabilities.experimental
+        return isinstance(experimental, dict) and bool(experimental.get(extension))
 
     @property
     def has_lenses(self) -> bool:
@@ -119,7 +125,10 @@ class Editor:
         drop_finished_handlers(self._server)  # here, since this follows every edit and every run
 
     def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
-        self._server.window_show_message(types.ShowMessageParams(kind, text.label(message)))
+        self._server.window_show_message(types.ShowMessageParams(kind, text.label(self.reworded(message))))
+
+    def reworded(self, message: str) -> str:
+        return for_editor(message, self.offers(VS_CODE))
 
     async def choose(
         self,
@@ -136,8 +145,7 @@ class Editor:
         return chosen.title if chosen else None
 
     async def pick_problem(self, solution: Path, likely: list[Path]) -> Path | None:
-        experimental = self._server.client_capabilities.experimental
-        if isinstance(experimental, dict) and experimental.get(PICK_PROBLEM):
+        if self.offers(PICK_PROBLEM):
             params = {"uri": solution.as_uri(), "candidates": [path.as_uri() for path in likely]}
             uri = await self._ask(self._server.protocol.send_request_async(PICK_PROBLEM, params), None)
             return path_of(uri) if isinstance(uri, str) else None
@@ -168,8 +176,8 @@ class Editor:
     def log(self, message: str) -> None:
         self._server.window_log_message(types.LogMessageParams(types.MessageType.Log, message))
 
-    def status(self, **fields: object) -> None:
-        self._server.protocol.notify(STATUS, fields)
+    def notify(self, method: str, fields: dict[str, object]) -> None:
+        self._server.protocol.notify(method, fields)
 
     @contextlib.asynccontextmanager
     async def progress(self, title: str, cancel: Callable[[], object]) -> AsyncIterator[Callable[[str, float], None]]:

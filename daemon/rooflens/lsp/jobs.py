@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rooflens.errors import CannotRun
 from rooflens.lsp.client import Editor
 from rooflens.lsp.commands.arguments import Arguments
+from rooflens.lsp.job_list import ActiveCommand, JobList
 from rooflens.lsp.state import SessionState
 from rooflens.model.response import Response
 from rooflens.service.context import Observer
 from rooflens.service.facade import Service
-from rooflens.service.requests import Request
+from rooflens.service.requests import Request, TargetRequest
+from rooflens.worker.protocol import Stage
 
 OFFERED_CARDS = ["A100", "H100", "B200", "RTX 4090", "MI300X"]
 
@@ -23,11 +26,15 @@ OFFERED_CARDS = ["A100", "H100", "B200", "RTX 4090", "MI300X"]
 class EditorObserver(Observer):
     def __init__(self, editor: Editor, state: SessionState) -> None:
         self.report: Callable[[str, float], None] = lambda *_: None
+        self.note_stage: Callable[[str, str | None, Stage], None] = lambda *_: None
         self.editor = editor
         self.state = state
 
     def progress(self, message: str, fraction: float) -> None:
         self.report(message, fraction)
+
+    def stage(self, target: str, kernel: str | None, stage: Stage) -> None:
+        self.note_stage(target, kernel, stage)
 
     def output(self, printed: str, label: str) -> None:
         self.editor.log(printed.rstrip("\n"))
@@ -40,31 +47,18 @@ class EditorObserver(Observer):
         return await self.editor.pick_problem(solution, likely)
 
 
-@dataclass
-class _RunningCommand:
-    path: Path | None
-    kernels: set[str]  # whose lenses offer to cancel it
-
-
 class JobRunner:
-    def __init__(self, editor: Editor, state: SessionState, service: Service) -> None:
+    def __init__(
+        self, editor: Editor, state: SessionState, service: Service, job_list: JobList, ended: Callable[[], None]
+    ) -> None:
         self._editor = editor
         self._state = state
         self._service = service
-        self._running: dict[asyncio.Task[Response], _RunningCommand] = {}
+        self._job_list = job_list
+        self._ended = ended
 
     def is_busy(self) -> bool:
-        return bool(self._running)
-
-    def running(self, path: Path) -> set[str]:
-        return {kernel for each in self._running.values() if each.path == path for kernel in each.kernels}
-
-    def cancel(self, path: Path | None = None, kernel: str | None = None) -> int:
-        return sum(
-            task.cancel()
-            for task, each in self._running.items()
-            if path in (None, each.path) and (kernel is None or kernel in each.kernels)
-        )
+        return bool(self._job_list.commands)
 
     def request(self, kind: type[Request], arguments: Arguments, **fields: Any) -> Request:
         return kind.parse({**arguments.fields(self._editor.first_folder()), **fields})
@@ -77,32 +71,38 @@ class JobRunner:
         self,
         request: Request,
         arguments: Arguments,
-        kernels: set[str] | None = None,
+        kernels: list[str] | None = None,
         observer: EditorObserver | None = None,
         buffers: dict[str, str] | None = None,
     ) -> Response:
-        """`buffers` are the texts to run, if not the open files as they are now."""
+        """`buffers` are the texts to run, if not the open files as they are now.
+
+        A repeat of a command that has nothing to show yet, as from a double-click, shares that command's answer.
+        """
         observer = observer or EditorObserver(self._editor, self._state)
-        task = asyncio.create_task(self._run(request, arguments.path, observer, buffers or self._state.buffers()))
-        running = self._running[task] = _RunningCommand(arguments.path, kernels or {*filter(None, [arguments.kernel])})
+        kernels = kernels or list(filter(None, [arguments.kernel]))
+        command = ActiveCommand(request, arguments, kernels, buffers or self._state.buffers())
         try:
-            if running.kernels:
-                self._editor.refresh()
-            return await task
+            if earlier := self._job_list.same_as(command):
+                return await asyncio.shield(earlier)
+            command.task = asyncio.create_task(self._run(command, observer))
+            with self._job_list.tracking(command):
+                return await command.task
         except CannotRun as error:  # in the editor's settings
             return request.response(error=str(error))
         except asyncio.CancelledError:  # before the service had it
             return request.cancelled()
         finally:
-            del self._running[task]
-            if running.kernels:
-                self._editor.refresh()
+            self._ended()
 
-    async def _run(
-        self, request: Request, path: Path | None, observer: EditorObserver, buffers: dict[str, str]
-    ) -> Response:
-        context, task = await self._editor.job_context(path, buffers), asyncio.current_task()
+    async def _run(self, command: ActiveCommand, observer: EditorObserver) -> Response:
+        context, task = await self._editor.job_context(command.path, command.buffers), asyncio.current_task()
         assert task
         context.observer = observer
+        observer.note_stage = partial(self._job_list.note_stage, command)
+        with contextlib.suppress(CannotRun):  # the service says what is wrong with the settings
+            if isinstance(command.request, TargetRequest):
+                chosen = self._service.scope(context).options(command.request)
+                self._job_list.note_targets(command, [each.target.name for each in chosen])
         async with self._editor.progress("Rooflens", task.cancel) as observer.report:
-            return await self._service.handle(request, context)
+            return await self._service.handle(command.request, context)

@@ -36,6 +36,7 @@ class Messages:
             self.complain(response.error)
 
     def complain(self, error: str) -> None:
+        error = self._editor.reworded(error)
         self._editor.tell(error, types.MessageType.Error)
         if not self._editor.has_lenses and len(error) > STATUS_LINE_COLUMNS:  # the end, with the next step, is cut off
             page = textwrap.fill(one_line(error), SPLIT_COLUMNS, break_long_words=False)

@@ -4,38 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
 from pathlib import Path
 
 from rooflens.discovery.runnable import Runnable
 from rooflens.discovery.syntax import parse
 from rooflens.errors import CannotRun
 from rooflens.lsp.client import Editor
-from rooflens.lsp.commands.arguments import Arguments
-from rooflens.lsp.commands.bench import BenchCommands
 from rooflens.lsp.documents import Document
 from rooflens.lsp.features import choices
-from rooflens.lsp.features.kernels import lens_arguments
+from rooflens.lsp.queue import BenchQueue
 from rooflens.lsp.state import SessionState
-
-Key = tuple[Path, str]
-
-
-@dataclass
-class _Wanted:
-    document: Document
-    kernel: Runnable
-    buffers: dict[str, str]  # as they were at the save, not half-way through the next edit
 
 
 class OnSave:
-    def __init__(self, editor: Editor, state: SessionState, commands: BenchCommands) -> None:
+    def __init__(self, editor: Editor, state: SessionState, queue: BenchQueue) -> None:
         self._editor = editor
         self._state = state
-        self._commands = commands
+        self._queue = queue
         self._last_saved: dict[Path, Document] = {}
-        self._queue: dict[Key, _Wanted] = {}
-        self._running: tuple[Key, asyncio.Task[object]] | None = None
         self._in_order = asyncio.Lock()
 
     def remember(self, document: Document) -> None:
@@ -43,9 +29,6 @@ class OnSave:
 
     def closed(self, path: Path) -> None:
         self._last_saved.pop(path, None)
-
-    def stop(self) -> None:
-        self._queue.clear()
 
     def saved(self, path: Path) -> None:
         documents = dict(self._state.documents)
@@ -58,12 +41,14 @@ class OnSave:
                 return
             before = self._last_saved.get(saved.path, saved)
             self.remember(saved)
+            changed = []
             for document in documents.values():
                 if (document is saved or self._uses(document, saved.path)) and await self._is_on(document):
                     for kernel in document.outline.kernels:
                         can_run = not choices.needs_problem(self._state, document, kernel)  # a save never prompts
                         if can_run and self._is_changed(document, kernel, before, saved):
-                            self._enqueue(_Wanted(document, kernel, buffers))
+                            changed.append((document, kernel))
+            await self._queue.add(changed, buffers)  # as they were saved, and not half-way through the next edit
 
     def _uses(self, document: Document, path: Path) -> bool:
         return any(path in entry.sources for entry in self._state.entries.get(document.path, {}).values())
@@ -74,32 +59,13 @@ class OnSave:
         return False
 
     def _is_changed(self, document: Document, kernel: Runnable, before: Document, saved: Document) -> bool:
-        entry, key = self._state.entry(document, kernel), (document.path, kernel.id)
+        entry = self._state.entry(document, kernel)
         if document is saved:
             then = before.outline.kernel(kernel.id)
             edited = then is None or before.fingerprints.of(then) != saved.fingerprints.of(kernel)
         else:
             edited = before.text != saved.text and entry is not None and saved.path in entry.sources
         # With a run under way, even going back to the code last measured is a change.
-        is_pending = key in self._queue or (self._running is not None and self._running[0] == key)
-        if is_pending or entry is None:
+        if self._queue.holds(document.path, kernel.id) or entry is None:
             return edited
         return (document is saved or edited) and self._state.edit_since(document, kernel, entry) is not None
-
-    def _enqueue(self, wanted: _Wanted) -> None:
-        key, idle = (wanted.document.path, wanted.kernel.id), not self._queue and self._running is None
-        self._queue[key] = wanted
-        if self._running and self._running[0] == key:  # its result would be stale on arrival
-            self._running[1].cancel()
-        if idle:
-            self._editor.in_background(self._drain())
-
-    async def _drain(self) -> None:
-        while self._queue:
-            key = next(iter(self._queue))
-            wanted = self._queue.pop(key)
-            arguments = Arguments.model_validate(lens_arguments(self._state, wanted.document, wanted.kernel))
-            task = asyncio.create_task(self._commands.bench(arguments, wanted.buffers))
-            self._running = key, task
-            await asyncio.wait([task])
-            self._running = None

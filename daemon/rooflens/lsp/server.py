@@ -16,14 +16,15 @@ import rooflens
 from rooflens.errors import CannotRun
 from rooflens.lsp.commands import baselines, hardware, profile, targets, trace
 from rooflens.lsp.commands.arguments import Arguments
-from rooflens.lsp.features import capture, kernels, profile_marks, resources, traces
+from rooflens.lsp.features import capture, hovers, kernels, lenses, profile_marks, resources, traces
 from rooflens.lsp.pygls_internals import follow_cancellation
+from rooflens.lsp.queue import QUEUE
 from rooflens.lsp.session import Session
 from rooflens.model.baselines import BaselineResponse, DiffResponse
 from rooflens.model.compilation import AssemblyResponse, CompileResponse
 from rooflens.model.profile_responses import CaptureResponse, ProfileResponse
 from rooflens.model.report import KernelsResponse, PageResponse
-from rooflens.model.response import CancelResponse, Response, TargetResponse
+from rooflens.model.response import CancelResponse, QueueResponse, Response, TargetResponse
 from rooflens.model.results import BenchReport
 from rooflens.model.targets import TargetsResponse
 from rooflens.model.trace import ExpressionResponse, TraceResponse
@@ -76,22 +77,22 @@ def _add_commands(server: LanguageServer, session: Session) -> None:
     add(kernels.REPORT, session.reports.report, PageResponse)
     add(kernels.KERNELS, session.reports.kernels, KernelsResponse, quiet=True)
     add(kernels.EXPRESSION, partial(trace.expression, tools), ExpressionResponse, quiet=True)
-    add(kernels.CANCEL, session.cancel, CancelResponse, quiet=True)
+    add(QUEUE, session.queue.add_all, QueueResponse)
+    add(kernels.CANCEL, session.queue.cancel, CancelResponse, quiet=True)
 
 
 def _add_lifecycle(server: LanguageServer, session: Session) -> None:
     @server.feature(types.INITIALIZE)
     def initialize(params: types.InitializeParams) -> None:
         session.editor.initial_settings = params.initialization_options
-        session.editor.in_background(session.stored.follow(session.jobs.is_busy))
+        session.start()
         # An editor outside our container has an id that means nothing here.
         if params.process_id and os.name == "posix" and _exists(params.process_id):
             session.editor.in_background(_exit_after(params.process_id))
 
     @server.feature(types.SHUTDOWN)
     async def shutdown(_: None) -> None:
-        session.on_save.stop()
-        session.jobs.cancel()
+        await session.queue.cancel(Arguments())
         await session.service.close()
 
     @server.feature(types.EXIT)
@@ -133,17 +134,17 @@ def _add_synchronization(server: LanguageServer, session: Session) -> None:
 
 
 def _add_views(server: LanguageServer, session: Session) -> None:
-    state, running = session.state, session.jobs.running
+    state, running = session.state, session.job_list.states
 
     @server.feature(types.TEXT_DOCUMENT_CODE_LENS)
-    def lenses(params: types.CodeLensParams) -> list[types.CodeLens]:
+    def code_lenses(params: types.CodeLensParams) -> list[types.CodeLens]:
         document = session.document(params.text_document.uri)
-        return kernels.lenses(state, document, running(document.path)) if document else []
+        return lenses.lenses(state, document, running(document.path)) if document else []
 
     @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
     def hints(params: types.InlayHintParams) -> list[types.InlayHint]:
         document = session.document(params.text_document.uri)
-        return kernels.hints(state, document, params.range) if document else []
+        return lenses.hints(state, document, params.range, session.editor.has_lenses) if document else []
 
     @server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
@@ -151,7 +152,7 @@ def _add_views(server: LanguageServer, session: Session) -> None:
         if document is None:
             return None
         context = session.editor.context(document.path, {})
-        return kernels.hover(state, document, at) or await traces.hover(session.queries, context, document, at)
+        return hovers.hover(state, document, at) or await traces.hover(session.queries, context, document, at)
 
     @server.feature(types.TEXT_DOCUMENT_CODE_ACTION)
     def actions(params: types.CodeActionParams) -> list[types.CodeAction]:

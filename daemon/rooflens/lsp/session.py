@@ -8,24 +8,25 @@ from pathlib import Path
 
 from pygls.lsp.server import LanguageServer
 
-from rooflens.lsp.client import Editor
-from rooflens.lsp.commands.arguments import Arguments
+from rooflens.lsp.client import VS_CODE, Editor
 from rooflens.lsp.commands.base import CommandTools
 from rooflens.lsp.commands.bench import BenchCommands
 from rooflens.lsp.commands.compiling import CompileCommands
 from rooflens.lsp.commands.report import ReportCommands
 from rooflens.lsp.documents import Document, path_of
 from rooflens.lsp.features import diagnostics
+from rooflens.lsp.job_list import JobList
 from rooflens.lsp.jobs import JobRunner
 from rooflens.lsp.messages import Messages
 from rooflens.lsp.on_save import OnSave
+from rooflens.lsp.queue import BenchQueue
 from rooflens.lsp.state import SessionState
 from rooflens.lsp.status import Status
 from rooflens.lsp.stored_compilations import StoredCompilations
 from rooflens.lsp.stored_results import StoredResults
 from rooflens.lsp.workspace import WorkspaceIndex
-from rooflens.model.response import CancelResponse
 from rooflens.service.facade import Service
+from rooflens.service.jobs.fanout import together
 from rooflens.service.queries import Queries
 
 TYPING_PAUSE_SECONDS = 0.1
@@ -38,20 +39,27 @@ class Session:
         self.state = SessionState()
         self.service = Service(self.editor.trusts)
         self.queries = Queries(self.service)
-        self.jobs = JobRunner(self.editor, self.state, self.service)
+        self.job_list = JobList(self.editor, self.state)
+        self.status = Status(self.editor, self.queries, self.state, self.show)
+        self.jobs = JobRunner(self.editor, self.state, self.service, self.job_list, self.status.check_soon)
         self.tools = CommandTools(self.editor, self.state, self.jobs, self.queries, Messages(self.editor), self.show)
         self.workspace = WorkspaceIndex(server, self.editor, self.state, self.queries, self.jobs.is_busy)
-        self.status = Status(self.editor, self.queries, self.state, self.show)
         self.stored = StoredResults(self.editor, self.state, self.queries, self.show)
         self.compilations = StoredCompilations(self.editor, self.state, self.queries, self.show)
         self.compiling = CompileCommands(self.tools, self.compilations)
         self.bench = BenchCommands(self.tools, self._after_run)
-        self.reports = ReportCommands(self.tools, self.workspace)
-        self.on_save = OnSave(self.editor, self.state, self.bench)
+        self.reports = ReportCommands(self.tools, self.workspace, self.job_list)
+        self.queue = BenchQueue(self.tools, self.job_list, self.bench, self.workspace, self.stored)
+        self.on_save = OnSave(self.editor, self.state, self.queue)
         self._server = server
         self._pause: asyncio.TimerHandle | None = None
         self._touched: set[Path] = set()
         self._next_warming: dict[Path, float] = {}
+
+    def start(self) -> None:
+        self.state.has_palette = self.editor.offers(VS_CODE)
+        self.editor.in_background(self.stored.follow(self.jobs.is_busy))
+        self.editor.in_background(self.status.follow(self.jobs.is_busy, self.reconfigure))
 
     def document(self, uri: str) -> Document | None:
         path = path_of(uri)
@@ -82,6 +90,7 @@ class Session:
             self.state.documents.pop(path, None)
             self._next_warming.pop(path, None)
             self.on_save.closed(path)
+            self.status.closed(path)
             self.touch(uri)
 
     def touch(self, uri: str) -> None:
@@ -105,22 +114,13 @@ class Session:
             await self.bench.check_options(path)
         if self.state.entries:
             self.show()
-        for document in list(self.state.documents.values()):
-            if document.outline.kernels:
-                await self.status.warm(document)
-
-    async def cancel(self, arguments: Arguments) -> CancelResponse:
-        self.on_save.stop()
-        is_no_file = arguments.uri is not None and arguments.path is None
-        return CancelResponse(0 if is_no_file else self.jobs.cancel(arguments.path, arguments.kernel))
+        await together([self.status.warm(each) for each in self.state.documents.values() if each.outline.kernels])
 
     async def _after_run(self, path: Path) -> None:
         document = self.state.documents.get(path)
         if document and any(kernel.own_problem for kernel in document.outline.kernels):
             await self.stored.reload(path)  # a problem may have been picked
         self.show()
-        if document and self.status.is_behind(document):
-            self.editor.in_background(self.status.warm(document))
 
     def _settle(self) -> None:
         touched, self._touched = self._touched, set()

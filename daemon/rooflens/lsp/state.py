@@ -9,12 +9,15 @@ from pathlib import Path
 
 from rooflens.analysis.changes import environment_change
 from rooflens.discovery.runnable import Runnable
+from rooflens.errors import CannotRun
 from rooflens.lsp.documents import Document
 from rooflens.model.compilation import Compilation
 from rooflens.model.profile import ProfiledKernel
 from rooflens.model.profile_responses import ProfileResponse
+from rooflens.model.results import Result
 from rooflens.model.trace import TraceResponse
 from rooflens.present.editor.profile_marks import function_name
+from rooflens.present.editor.remedies import reworded
 from rooflens.service.baselines.shared_files import SharedBaseline, SharedBaselines
 from rooflens.service.bench.freshness import KernelRuns, has_changed
 from rooflens.service.options import JobOptions, Place
@@ -34,6 +37,16 @@ class ShownRuns(KernelRuns):
     request: BenchRequest | None = None
     options_changed: bool = False
     is_running: bool = False  # its figures are final, and its command goes on
+    has_palette: bool = False
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return [reworded(run.result, self.has_palette) for run in self.runs]
+
+    @property
+    def awaits_hazards(self) -> bool:
+        is_asked = self.is_running and self.options is not None and self.options.check != "basic"
+        return is_asked and any(run.result.awaits_trials for run in self.runs)
 
 
 @dataclass
@@ -63,6 +76,7 @@ class ShownProfile:
 
 class SessionState:
     def __init__(self) -> None:
+        self.has_palette = False  # the editor is VS Code, with the extension's commands
         self.documents: dict[Path, Document] = {}
         self.entries: dict[Path, dict[tuple[str, str], ShownRuns]] = {}  # by kernel and target
         self.places: dict[Path, list[Place]] = {}  # where a click would run each file
@@ -85,13 +99,18 @@ class SessionState:
         return self.documents.get(path) or Document(path.as_uri(), path, read_source(path), "utf-16")
 
     def kernels_at(self, subject: Subject) -> list[Runnable]:
-        """The kernels in an open file that a command's subject selects."""
-        document = self.documents.get(subject.path)
-        if document is None:
+        """The kernels that a command's subject selects."""
+        try:
+            document = self.document(subject.path)
+        except CannotRun:  # the service says why
             return []
         at_cursor = document.kernel_at(subject.line) if subject.line else None
         meant = subject.kernel or (at_cursor and at_cursor.id)
         return [each for each in document.outline.kernels if meant in (None, each.id)]
+
+    def names_target(self, document: Document, entry: ShownRuns) -> bool:
+        """A result needs no label only if it is from this machine, and a click would run there too."""
+        return [entry.target, *self.chosen_targets(document)] != [LOCAL, LOCAL]
 
     def uri_of(self, path: Path) -> str:
         return self.documents[path].uri if path in self.documents else path.as_uri()
@@ -116,6 +135,11 @@ class SessionState:
     def chosen_targets(self, document: Document) -> list[str]:
         return [target.name for target, _ in self.places.get(document.path, ())] or [LOCAL]
 
+    def targets_for(self, path: Path) -> list[str]:
+        """A file that has not been opened is taken to run where the last one that was does."""
+        places = self.places.get(path) or next(reversed(self.places.values()), [])
+        return [target.name for target, _ in places] or [LOCAL]
+
     def shown(self, document: Document, kernel: Runnable) -> list[ShownRuns]:
         """The results to show on the lens: those of the chosen targets, and those of the latest run."""
         latest, chosen = self.entry(document, kernel), self.chosen_targets(document)
@@ -138,7 +162,7 @@ class SessionState:
         before = self._teams.get(path, SharedBaselines()), self.picked_problems.get(path)
         changed = before != (found.team, found.problem)
         self._teams[path], self.picked_problems[path] = found.team, found.problem
-        for stored in (ShownRuns(each.runs) for each in found.runs):
+        for stored in (ShownRuns(each.runs, has_palette=self.has_palette) for each in found.runs):
             shown = self.entries.get(path, {}).get((stored.runs[0].point.kernel, stored.target))
             if shown is None or (stored.results != shown.results and _order(stored) >= _order(shown)):
                 self.post(replace(shown, runs=stored.runs) if shown and _order(stored) == _order(shown) else stored)

@@ -1,9 +1,14 @@
-"""Starts a worker before the first click, and tells the editor which device it found."""
+"""Starts a worker before the first click, and keeps the editor told of the device, or of what stands in the way."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import asdict
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 from rooflens.errors import CannotRun
 from rooflens.lsp.client import Editor
@@ -13,7 +18,40 @@ from rooflens.service.jobs.fanout import together
 from rooflens.service.options import JobOptions, Place
 from rooflens.service.queries import Queries
 from rooflens.service.requests import TargetRequest
+from rooflens.targets.startup import CONNECTION, StartFailed
 from rooflens.worker.protocol import DeviceInfo
+
+STATUS = "rooflens/status"
+POLL_SECONDS = 2.0
+FIRST_RETRY_SECONDS = 5.0
+LONGEST_RETRY_SECONDS = 300.0
+
+
+@dataclass
+class _Finding:
+    """What the last attempt to start a worker in one place found."""
+
+    device: DeviceInfo | None = None
+    error: str | None = None
+    is_starting: bool = False
+    was_warm: bool = False  # when the attempt ended
+    may_retry: bool = False
+    failures: int = 0  # in a row
+    failed_at: float = 0.0
+
+    @property
+    def is_retry_due(self) -> bool:
+        wait = min(FIRST_RETRY_SECONDS * 2 ** min(self.failures - 1, 10), LONGEST_RETRY_SECONDS)
+        return self.may_retry and time.monotonic() >= self.failed_at + wait
+
+
+def _is_refused_login(error: CannotRun) -> bool:
+    """Hosts ban for repeats of those. A host that cannot be reached has seen no attempt."""
+    cause: BaseException = error
+    while cause.__cause__:
+        cause = cause.__cause__
+    is_unreachable = isinstance(cause, OSError | asyncio.TimeoutError)
+    return isinstance(error, StartFailed) and error.step == CONNECTION and not is_unreachable
 
 
 class Status:
@@ -22,66 +60,120 @@ class Status:
         self._changed = changed
         self._editor = editor
         self._queries = queries
-        self._found: dict[Place, DeviceInfo | str] = {}  # the device, or what went wrong
-        self._starting: set[Place] = set()
+        self._found: dict[Place, _Finding] = {}
+        self._chosen: dict[Path, list[JobOptions]] = {}
+        self._sent: dict[Path, dict[str, object]] = {}
+        self._is_due = asyncio.Event()
 
     def forget(self) -> None:
-        self._found.clear()
+        self._found = {place: finding for place, finding in self._found.items() if finding.is_starting}
 
-    def is_behind(self, document: Document) -> bool:
-        """Whether the status is out of date: a click has since started a worker that had failed or was untried."""
-        return any(
-            self._queries.is_warm(place[0]) and not isinstance(self._found.get(place), DeviceInfo)
-            for place in self._state.places.get(document.path, ())
-        )
+    def closed(self, path: Path) -> None:
+        self._chosen.pop(path, None)
+        self._sent.pop(path, None)
+
+    def check_soon(self) -> None:
+        """A command has ended, and may have started a worker or failed to."""
+        self._is_due.set()
+
+    async def follow(self, is_busy: Callable[[], bool], reconfigure: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Notices an edit to targets.toml, a link that has dropped, and a fault that has been mended."""
+        definitions = self._queries.targets_revision()
+        while True:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._is_due.wait(), POLL_SECONDS)
+            self._is_due.clear()
+            if (now := self._queries.targets_revision()) != definitions:
+                definitions = now
+                self._editor.in_background(reconfigure())
+            for options in {each.place: each for chosen in self._chosen.values() for each in chosen}.values():
+                if not is_busy() and self._needs_another_look(options):
+                    self._editor.in_background(self._start(options))
+            self._send()
 
     async def warm(self, document: Document) -> None:
         """Starts the interpreter and imports torch. None of the user's code runs."""
         try:
             chosen = self._queries.options(TargetRequest(), await self._editor.job_context(document.path, {}))
         except CannotRun as error:
-            self._editor.status(
-                uri=document.uri, state="error", python=None, device=None, message=str(error), targets=[]
-            )
+            self._chosen.pop(document.path, None)
+            self._notify(document.path, "error", message=str(error))
             return
-        state = self._state
-        before = state.places.get(document.path), dict(state.environments)
-        state.places[document.path] = [options.place for options in chosen]
-        await together([self._warm(document, options, chosen) for options in chosen])
-        self._send(document, chosen)
-        if state.entries and before != (state.places[document.path], state.environments):
-            self._changed()  # results from another environment are stale
+        before = self._state.places.get(document.path)
+        self._chosen[document.path], self._state.places[document.path] = chosen, [each.place for each in chosen]
+        if before != self._state.places[document.path]:
+            self._changed()  # other targets' results are shown
+        await together([self._start(options) for options in chosen if self._wants_worker(options)])
+        self._send()
 
-    async def _warm(self, document: Document, options: JobOptions, chosen: list[JobOptions]) -> None:
-        key, target = options.place, options.target
-        known, is_warm = self._found.get(key), self._queries.is_warm(target)
-        # After a failure, do not retry on each keystroke. Retry only once a click has started the worker.
-        is_due = known is None or (is_warm if isinstance(known, str) else not is_warm)
+    def _wants_worker(self, options: JobOptions) -> bool:
+        """A failure is not tried again at each keystroke."""
+        finding = self._found.get(options.place)
+        return finding is None or (finding.error is None and not self._queries.is_warm(options.target))
+
+    def _needs_another_look(self, options: JobOptions) -> bool:
+        finding, is_warm = self._found.get(options.place), self._queries.is_warm(options.target)
+        if finding is None:
+            return is_warm  # a click has entered a launcher
+        if finding.error:
+            return is_warm != finding.was_warm or (not is_warm and finding.is_retry_due)
+        return self._queries.fault(options.target) is not None
+
+    async def _start(self, options: JobOptions) -> None:
         # Opening a file must not take an allocation, or start a login that wants a second factor.
-        if key in self._starting or not is_due or (target.launcher and not is_warm):
+        if options.target.launcher and not self._queries.is_warm(options.target):
             return
-        self._starting.add(key)
-        self._send(document, chosen)
+        finding = self._found.setdefault(options.place, _Finding())
+        if finding.is_starting:
+            return
+        finding.is_starting, environments = True, self._state.environments
+        self._send()
         try:
             described = await self._queries.warm(options)
-            self._found[key], self._state.environments[key] = described.device, described.environment
         except CannotRun as error:
-            self._found[key] = str(error)
+            finding.device, finding.error, finding.failed_at = None, str(error), time.monotonic()
+            finding.may_retry = not _is_refused_login(error)
+            finding.failures += 1
+        else:
+            finding.device, finding.error, finding.failures = described.device, None, 0
+            if environments.get(options.place) != described.environment:
+                environments[options.place] = described.environment
+                if self._state.entries:
+                    self._changed()  # results from another environment are stale
         finally:
-            self._starting.discard(key)
+            finding.is_starting, finding.was_warm = False, self._queries.is_warm(options.target)
+            self._send()
 
-    def _send(self, document: Document, chosen: list[JobOptions]) -> None:
-        places = [options.place for options in chosen]
-        if places != self._state.places.get(document.path):  # the choice has changed while a target was starting
-            return
-        found = [self._found.get(place) for place in places]
-        errors = [each for each in found if isinstance(each, str)]
-        starting = not self._starting.isdisjoint(places)
-        self._editor.status(
-            uri=document.uri,
-            state="starting" if starting else "error" if errors else "ready" if all(found) else "idle",
-            python=chosen[0].target.python,
-            device=asdict(found[0]) if isinstance(found[0], DeviceInfo) and not starting else None,
-            message=" ".join(errors) if errors and not starting else None,
-            targets=[options.target.name for options in chosen],
-        )
+    def _send(self) -> None:
+        for path, chosen in self._chosen.items():
+            found = [self._found.get(options.place, _Finding()) for options in chosen]
+            faults = [self._queries.fault(options.target) for options in chosen]
+            errors = list(filter(None, (finding.error or fault for finding, fault in zip(found, faults))))
+            is_connected = all(self._queries.is_warm(each.target) for each in chosen if each.target.is_remote)
+            if any(finding.is_starting and not finding.error for finding in found):
+                self._notify(path, "starting", chosen)
+            elif errors:
+                self._notify(path, "error", chosen, found[0].device, " ".join(errors))
+            else:
+                is_ready = is_connected and all(finding.device for finding in found)
+                self._notify(path, "ready" if is_ready else "idle", chosen, found[0].device)
+
+    def _notify(
+        self,
+        path: Path,
+        state: str,
+        chosen: Sequence[JobOptions] = (),
+        device: DeviceInfo | None = None,
+        message: str | None = None,
+    ) -> None:
+        status: dict[str, object] = {
+            "uri": self._state.uri_of(path),
+            "state": state,
+            "python": chosen[0].target.python if chosen else None,
+            "device": device and asdict(device),
+            "message": message and self._editor.reworded(message),
+            "targets": [options.target.name for options in chosen],
+        }
+        if self._sent.get(path) != status:
+            self._sent[path] = status
+            self._editor.notify(STATUS, status)

@@ -36,7 +36,12 @@ class Response:
 
 @dataclass
 class CancelResponse(Response):
-    cancelled: int = 0  # commands
+    cancelled: int = 0  # commands and queued kernels
+
+
+@dataclass
+class QueueResponse(Response):
+    queued: int = 0  # kernels
 
 
 @dataclass(kw_only=True)

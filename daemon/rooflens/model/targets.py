@@ -24,6 +24,8 @@ class TargetsResponse(TargetResponse):
     targets: list[TargetEntry] = field(default_factory=list)
     ssh_hosts: list[str] = field(default_factory=list)  # in the ssh config, and not yet targets
     added: str | None = None
+    edited: str | None = None
+    removed: str | None = None
 
 
 @dataclass

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from rooflens.analysis.units import duration, size
 from rooflens.present import text
+from rooflens.present.fitting import LENS_COLUMNS, fit, part
 from rooflens.present.text import UNKNOWN, markdown
 from rooflens.worker.protocol import Resources
 
@@ -34,7 +35,9 @@ def headline(variants: Sequence[Resources], *, stale: bool = False) -> str:
         parts.append(f"{len(variants)} {'autotune candidates' if tuned else 'variants'}")
     elif first.autotune == "chosen":
         parts.append(f"autotune chose {first.config}")
-    return text.label(" · ".join(filter(None, ["stale" * stale, *parts, first.arch])), 200)
+    weights = {"stale": 3, first.arch: 2}  # the others go from the last, so that registers and spills stay
+    said = list(filter(None, ["stale" * stale, *parts, first.arch]))
+    return fit([part((each, weights.get(each, 1 / (1 + at)))) for at, each in enumerate(said)], LENS_COLUMNS)
 
 
 def problem(kernel: Resources) -> tuple[str, str] | None:

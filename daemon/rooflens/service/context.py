@@ -10,7 +10,7 @@ from rooflens.config.paths import project_root
 from rooflens.config.settings import Settings
 from rooflens.model.results import Result
 from rooflens.service.options import JobOptions
-from rooflens.worker.protocol import SourceTree
+from rooflens.worker.protocol import SourceTree, Stage
 
 if TYPE_CHECKING:
     from rooflens.service.bench.freshness import KernelRuns
@@ -21,6 +21,9 @@ class Observer:
 
     def progress(self, message: str, fraction: float) -> None:
         pass
+
+    def stage(self, target: str, kernel: str | None, stage: Stage) -> None:
+        """What `progress` says in words. `kernel` is the id of the one being worked on, where a command has several."""
 
     def output(self, printed: str, label: str) -> None:
         """What the user's code printed. `label` names the target, unless that is this machine."""

@@ -49,6 +49,8 @@ _USE_CASES: dict[type[requests.Request], _UseCase] = {
     requests.CeilingsRequest: _UseCase("hardware.measure:measure", on_each_target=True),
     requests.ListTargetsRequest: _UseCase("targets:list_targets"),
     requests.AddTargetRequest: _UseCase("targets:add_target"),
+    requests.EditTargetRequest: _UseCase("targets:edit_target"),
+    requests.RemoveTargetRequest: _UseCase("targets:remove_target"),
     requests.CheckTargetRequest: _UseCase("targets:check_target", on_each_target=True),
     requests.DoctorRequest: _UseCase("doctor:diagnose"),
 }

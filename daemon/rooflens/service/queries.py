@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rooflens.config.paths import settings_path
 from rooflens.model.compilation import Compilation
 from rooflens.model.trace import Trace
 from rooflens.service.baselines import shared_files
@@ -49,6 +51,16 @@ class Queries:
 
     def is_warm(self, target: Target) -> bool:
         return self._scope.pool.is_warm(target)
+
+    def fault(self, target: Target) -> str | None:
+        return self._scope.pool.fault(target)
+
+    def targets_revision(self) -> object:
+        """Changes when targets.toml does."""
+        with contextlib.suppress(OSError):
+            found = settings_path("targets.toml").stat()
+            return found.st_mtime_ns, found.st_size
+        return None
 
     async def warm(self, options: JobOptions) -> Described:
         """Starts the worker, and says which device it found."""

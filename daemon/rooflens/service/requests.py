@@ -315,6 +315,18 @@ class AddTargetRequest(Request):
     port: int | None = None
 
 
+class EditTargetRequest(Request):
+    response = TargetsResponse
+    name: str = ""
+    table: dict[str, str | list[str] | None]  # None leaves a key as it is, and an empty value removes it
+    port: int | None = None
+
+
+class RemoveTargetRequest(Request):
+    response = TargetsResponse
+    name: str = ""
+
+
 class CheckTargetRequest(TargetRequest):
     response = CheckResponse
 

@@ -21,7 +21,7 @@ from rooflens.service.options import JobOptions, resolve_options
 from rooflens.service.requests import TargetRequest
 from rooflens.store.database import Store
 from rooflens.targets.pool import Pool
-from rooflens.targets.target import LOCAL
+from rooflens.targets.target import LOCAL, Target
 from rooflens.worker import protocol
 
 
@@ -45,7 +45,7 @@ class Scope:
         ]
 
     def runner(self, options: JobOptions) -> Runner:
-        return Runner(self.pool, options, partial(self._relay, options.target.label))
+        return Runner(self.pool, options, partial(self._relay, options.target))
 
     async def on_each_target(
         self, request: TargetRequest, work: Callable[[Runner], Awaitable[TargetResponse]], near: Path | None = None
@@ -67,8 +67,9 @@ class Scope:
             response.target = name
         return combined(list(responses.values()))
 
-    def _relay(self, label: str, event: protocol.Event) -> None:
+    def _relay(self, target: Target, event: protocol.Event) -> None:
         if isinstance(event, protocol.Stage):
-            self.context.observer.progress(label + event.name, 0.0)
+            self.context.observer.progress(target.label + event.name, 0.0)
+            self.context.observer.stage(target.name, None, event)
         elif isinstance(event, protocol.Output):
-            self.context.observer.output(event.text, label)
+            self.context.observer.output(event.text, target.label)

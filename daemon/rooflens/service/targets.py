@@ -1,4 +1,4 @@
-"""`rooflens targets`: lists them, adds one, and says step by step what works on one."""
+"""`rooflens targets`: lists, adds, edits and removes them, and says step by step what works on one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,13 @@ from rooflens.model.targets import CheckResponse, CheckStep, DeviceChoice, Targe
 from rooflens.service.jobs.runner import Runner
 from rooflens.service.options import definitions
 from rooflens.service.partial_responses import keeping_errors
-from rooflens.service.requests import AddTargetRequest, CheckTargetRequest, Request
+from rooflens.service.requests import (
+    AddTargetRequest,
+    CheckTargetRequest,
+    EditTargetRequest,
+    RemoveTargetRequest,
+    Request,
+)
 from rooflens.service.scope import Scope
 from rooflens.targets import launch
 from rooflens.targets.early_start import default_python
@@ -46,6 +52,21 @@ async def add_target(request: AddTargetRequest, scope: Scope) -> TargetsResponse
         name, table if table.keys() & {"host", "launcher", "python", "setup"} else {"host": name, **table}
     )
     return replace(await list_targets(request, scope), added=name)
+
+
+async def edit_target(request: EditTargetRequest, scope: Scope) -> TargetsResponse:
+    changes = {key: value for key, value in {**request.table, "port": request.port}.items() if value is not None}
+    if not changes:
+        raise CannotRun(f"Say what to change in {request.name}: its host, port, python, setup or launcher.")
+    definitions().change(request.name, {key: value or "" for key, value in changes.items()})
+    return replace(await list_targets(request, scope), edited=request.name)
+
+
+async def remove_target(request: RemoveTargetRequest, scope: Scope) -> TargetsResponse:
+    """Its results and baselines are kept, for a target of that name later."""
+    definitions().remove(request.name)
+    await scope.pool.release_named(request.name)
+    return replace(await list_targets(request, scope), removed=request.name)
 
 
 async def check_target(_request: CheckTargetRequest, _scope: Scope, runner: Runner) -> CheckResponse:

@@ -8,12 +8,16 @@ import json
 import os
 import re
 import shlex
+import uuid
 from pathlib import Path
 from typing import Annotated, Any
 
+import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
+from tomlkit.items import Table
 
-from rooflens.config.toml_files import read_toml
+from rooflens.config.files import read_bounded, write_whole
+from rooflens.config.toml_files import LARGEST_KB, decode_toml, read_toml
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.targets.target import HEARTBEAT_SECONDS, LOCAL, SCHEDULERS, Target
 
@@ -67,12 +71,7 @@ class Definitions:
 
     def target(self, name: str, local_python: str) -> Target:
         """Returns one target. Only its definition is validated, so a mistake in another does not block it."""
-        if name not in self.names:
-            close = "".join(f" Did you mean {meant}?" for meant in difflib.get_close_matches(name, self.names, 1))
-            raise CannotRun(
-                f"There is no target {name!r} in {self.path}.{close} There is {', '.join([LOCAL, *self.names])}. "
-                "Add one with `rooflens targets add NAME --host HOST`."
-            )
+        self._require(name)
         found = self._checked(name, self._tables[name])
         is_like_here = not (found.host or found.setup) and _keeps_the_environment(found.launcher)
         fields = {**found.model_dump(), "python": found.python or (local_python if is_like_here else "python3")}
@@ -99,6 +98,50 @@ class Definitions:
         except (OSError, UnicodeError) as error:
             raise CannotRun(f"{self.path} could not be written: {getattr(error, 'strerror', error)}.") from error
         self._tables[name] = table
+
+    def change(self, name: str, changes: dict[str, Any]) -> None:
+        """An empty value removes its key."""
+        self._require(name)
+        table = {key: value for key, value in {**self._tables[name], **changes}.items() if value not in ("", [])}
+        self._checked(name, table)
+        document = self._document()
+        for key in changes:
+            if key not in table:
+                document[name].pop(key, None)
+            elif table[key] != self._tables[name].get(key):
+                document[name][key] = table[key]
+        self._save(document.as_string())
+
+    def remove(self, name: str) -> None:
+        """Comments stay, since one that follows this table may be about the next."""
+        self._require(name)
+        document = self._document()
+        if not isinstance(table := document[name], Table) or table.is_super_table():  # written inline, or with dots
+            del document[name]
+            return self._save(document.as_string())
+        kept = "".join(item.as_string() for key, item in table.value.body if key is None).lstrip("\r\n")
+        table.value.body.clear()
+        marker = table.display_name = uuid.uuid4().hex
+        return self._save(re.sub(rf"[ \t]*\[{marker}\].*\n?", lambda _: kept, document.as_string()))
+
+    def _document(self) -> Any:
+        """The file with its comments and layout."""
+        return tomlkit.parse(decode_toml(read_bounded(self.path, LARGEST_KB << 10, _LAYOUT)))
+
+    def _save(self, text: str) -> None:
+        mode = self.path.stat().st_mode
+        write_whole(self.path, text)
+        self.path.chmod(mode)
+
+    def _require(self, name: str) -> None:
+        if name == LOCAL:
+            raise CannotRun(f"{LOCAL} is this machine, and is not defined in {self.path}. Name another target.")
+        if name not in self.names:
+            close = "".join(f" Did you mean {meant}?" for meant in difflib.get_close_matches(name, self.names, 1))
+            raise CannotRun(
+                f"There is no target {name!r} in {self.path}.{close} There is {', '.join([LOCAL, *self.names])}. "
+                "Add one with `rooflens targets add NAME --host HOST`."
+            )
 
     def _checked(self, name: str, table: dict[str, Any]) -> Definition:
         where = f"[{name}] in {self.path}"

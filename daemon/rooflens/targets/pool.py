@@ -9,7 +9,7 @@ import logging
 from rooflens.errors import TargetFault
 from rooflens.targets.connection import Connection, JobRequest
 from rooflens.targets.link import Consent
-from rooflens.targets.startup import Startup
+from rooflens.targets.startup import StartFailed, Startup
 from rooflens.targets.target import Target
 from rooflens.targets.transcript import Transcript
 from rooflens.worker import protocol
@@ -21,6 +21,7 @@ class Pool:
     def __init__(self, consent: Consent | None = None) -> None:
         self._consent = consent
         self._connections: dict[Target, Connection] = {}
+        self._faults: dict[Target, str] = {}
         self._expiries: dict[Target, asyncio.Task[None]] = {}
         # Starting a worker also takes the lock: importing torch would disturb another job's timing.
         self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
@@ -28,6 +29,13 @@ class Pool:
     def is_warm(self, target: Target) -> bool:
         connection = self._connections.get(target)
         return connection is not None and connection.alive and connection.ready is not None
+
+    def fault(self, target: Target) -> str | None:
+        """Why the last attempt to reach a target failed, or why the link to a host has since dropped."""
+        connection = self._connections.get(target)
+        if connection and connection.lost and target.host and not target.launcher and target not in self._faults:
+            return f"{target.label}The link was lost. {connection.lost}"
+        return self._faults.get(target)
 
     async def run(self, target: Target, request: JobRequest, may_ask: bool = True) -> Transcript:
         """Runs a request on a target. Without `may_ask`, an unknown host is refused, since nobody can be prompted."""
@@ -42,6 +50,10 @@ class Pool:
                 transcript = await self._attempt(target, request, may_ask)
                 if transcript.lost and was_open and not transcript.events:  # the link dropped while idle
                     transcript = await self._attempt(target, request, may_ask)
+                self._faults.pop(target, None)
+            except StartFailed as error:
+                self._faults[target] = str(error)
+                raise
             finally:
                 self._expiries[target] = asyncio.create_task(self._expire(target))
         if transcript.lost and target.is_remote and not target.worker:
@@ -58,6 +70,11 @@ class Pool:
             expiry.cancel()
         if connection := self._connections.pop(target, None):
             await connection.close()
+
+    async def release_named(self, name: str) -> None:
+        """Ends that target's idle workers. One that is running a job finishes it."""
+        for target in [each for each in self._expiries if each.name == name]:
+            await self.release(target)
 
     async def close(self) -> None:
         for expiry in self._expiries.values():

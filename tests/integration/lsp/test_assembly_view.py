@@ -139,4 +139,4 @@ def test_a_global_in_a_cuda_file_shows_the_result_of_its_benchmark(client, conne
     assert press(client, path, "Benchmark k")["results"][0]["correct"]
     later = connect(settings=lambda _: settings)
     later.open(path)
-    wait_for(lambda: any(re.match(r"k: [\d.]+ [µmn]s.*correct", title) for title in titles(later, path)))
+    wait_for(lambda: any(re.match(r"k: correct · [\d.]+ [µmn]s", title) for title in titles(later, path)))

@@ -11,7 +11,7 @@ from rigs.targets import write_targets
 from rigs.terminal_editors import Helix, Neovim, follow_the_manual
 from rooflens.targets.target import Target
 
-RESULT = r"[\d.]+ [µm]s.* · <?[\d.]+% of roofline \(\w+\) · [\d.]+× torch · correct.* on gpu-box"
+RESULT = r"correct · [\d.]+ [µm]s.* · <?[\d.]+% of roofline.* · [\d.]+× torch.* on gpu-box"
 
 
 @pytest.fixture
@@ -53,23 +53,23 @@ def test_neovim(start, tmp_path):
     neovim.press("/^@rooflens", "Enter", "grx")
     neovim.press(neovim.shows(r"(\d+): Benchmark this kernel")[1], "Enter")
     neovim.shows(RESULT)
-    neovim.shows(r"def k\(x\): [\d.]+ [µm]s · [\d.]+% roof")
+    neovim.shows(r"def k\(x\): [\d.]+ GB/s")
     neovim.press("K")
     neovim.shows(r"Roofline: [\d.]+% of the measured roof")
 
     neovim.press("G", "A", " + 1", "Escape")
-    neovim.shows(r"def k\(x\): stale")
+    neovim.shows(r"\nstale · correct")
     neovim.act("Benchmark this kernel")
-    neovim.shows(r"def k\(x\): wrong .*■")  # the hint is renewed with no edit, and beside it is the diagnostic
-    neovim.shows(r"\| wrong: ")  # and so is the lens
+    neovim.shows(r"def k\(x\): largest error 1.*■")  # the hint is renewed with no edit, and beside it is the diagnostic
+    neovim.shows(r"\nwrong: ")  # and so is the lens
 
     with held(tmp_path) as hanging:
         neovim.act("Benchmark this kernel")
         hanging()
         neovim.shows("Running…")
-        neovim.shows(r"\ngpu-box: k\.py: ")  # its progress
+        neovim.shows(r"\ngpu-box: k: ")  # its progress
         neovim.press(":RooflensCancel", "Enter")
-        neovim.shows(r"\| wrong: ")
+        neovim.shows(r"\nwrong: ")
     neovim.quit()
 
 
@@ -97,5 +97,5 @@ def test_helix(start, tmp_path, home):
     read_page("Trace PyTorch dispatch", r"Primary +aten::add")
     read_page("Profile", "k on gpu-box, under torch")
     write_targets(home)
-    read_page("Benchmark this kernel", r"│.*--host HOST")  # the remedy, which the status line has no room for
+    read_page("Benchmark this kernel", r"│.*terminal")  # the remedy, which the status line has no room for
     helix.quit()

@@ -49,7 +49,7 @@ def test_each_bare_call_has_a_lens_of_its_own(connect, home, tmp_path):
     assert client.titles(tmp_path / "library.py") == []
     (result,) = client.click(path, 1).result(PATIENCE)["results"]
     assert (result["name"], result["line"]) == ("sin", 5)
-    first, second, figures = client.titles(path)
+    first, figures, second = client.titles(path)
     assert first == second == "Benchmark this kernel" and "on the CPU" in figures
 
 
@@ -58,7 +58,7 @@ def test_a_submission_shows_its_mean_and_goes_stale_with_its_task(connect, home,
     client, path = connect(), tmp_path / "magnitude/submission.py"
     client.open(path)
     assert len(client.click(path).result(PATIENCE)["geometric_means"]) == 1
-    for part in ("of 2 points", "geometric mean", "passes the task's check", "on the CPU"):
-        assert part in client.titles(path)[1]
+    shown = client.titles(path)[1] + client.hints(path)[0]["label"]
+    assert all(part in shown for part in ("of 2", "geometric mean", "passes the task's check", "on the CPU")), shown
     client.open(tmp_path / "magnitude/reference.py", gpumode.REFERENCE.replace("x.abs()", "x"))
     assert client.titles(path)[1].startswith("stale") and client.bench(path)["status"] == "wrong"

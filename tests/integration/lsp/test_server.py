@@ -68,9 +68,9 @@ def test_a_click_gives_lens_hint_hover_and_actions(client, file):
     result = client.bench(file)
     assert (result["name"], result["status"], result["correct"]) == ("k", "ok", True)
     titles = client.titles(file)
-    assert "% of roofline" in titles[1] and "× torch · correct" in titles[1]
+    assert titles[1].startswith("correct · ") and "% of roofline" in titles[1] and "× torch" in titles[1]
     (hint,) = client.hints(file)
-    assert hint["position"] == {"line": DEF_LINE, "character": len("def k(x):")} and "correct" in hint["label"]
+    assert hint["position"] == {"line": DEF_LINE, "character": len("def k(x):")} and "GB/s" in hint["label"]
     assert all(word in client.hover(file, DEF_LINE) for word in ("Median", "mean", "GB/s", "counted", "FLOP/byte"))
     *as_lenses, pin, _ = [action["command"] for action in client.actions(file, DEF_LINE + 1)]
     assert as_lenses == [lens["command"] for lens in client.lenses(file)] and pin["title"] == "Pin as baseline"
@@ -129,7 +129,7 @@ def test_a_sweep_is_summed_up_and_listed(client, file):
         """),
     )
     assert len(client.click(file).result(120)["results"]) == 3
-    assert client.titles(file)[1].startswith("faster than torch at 2 of 3 sizes, wrong at n=1000")
+    assert client.titles(file)[1].startswith("wrong at n=1000 · ") and "torch at 2 of 3" in client.titles(file)[1]
     assert all(f"\nn={n} " in client.hover(file, DEF_LINE) for n in (256, 512, 1000))
     assert "n=1000" in diagnostics(client, file)[0]["message"]
 
@@ -161,7 +161,7 @@ def test_cancelling_keeps_whole_sweeps_and_drops_part_of_one(client, file):
     hung_job(file.parent)
     client.execute("rooflens.cancel", {})
     assert len(answer.result(10)["results"]) == 3
-    assert [title[:8] for title in client.titles(file)] == ["Benchmar", "2 sizes ", "Benchmar"]
+    assert [title[:8] for title in client.titles(file)] == ["Benchmar", "unchecke", "Benchmar"]
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,8 @@ def k(x, BLOCK=0):
     results = bench.all(text)
     assert all(each.correct for each in results) and [each.rank for each in results] == [1, 2, 2, 1]
     assert [each.ranking.winner for each in results[1:3]] == ["BLOCK=8", "BLOCK=16"]
-    assert headline(results[:2]).startswith("fastest: BLOCK=8 · ")
-    assert headline(results).startswith("no one fastest variant")
+    assert " · fastest: BLOCK=8 · " in headline(results[:2])
+    assert " · no one fastest variant" in headline(results)
 
 
 def test_a_key_that_the_reference_takes_too_is_no_variant(bench):

@@ -155,3 +155,40 @@ def test_several_targets_run_at_once_each_with_its_own_history(cli, home, sshd, 
     assert found == {"a": ("best", 2), "b": ("accepted", 2)}
     done = cli("hardware", "attrs", "--target", "a", "--target", "dead", "--json")
     assert [(each["target"], bool(each["devices"])) for each in done.json["targets"]] == [("a", True), ("dead", False)]
+
+
+KEPT = '# mine\nformat = 1\n\n["a.b"]  # old\nhost = "a"  # at home\nsetup = "x"\n\n# the cluster\n[c]\nhost = "c"\n'
+
+
+@pytest.mark.parametrize("saved", [KEPT, "\ufeff" + KEPT.replace("\n", "\r\n")])
+def test_editing_and_removing_keep_the_rest_of_the_file(tmp_path, saved):
+    (path := tmp_path / "targets.toml").write_bytes(saved.encode())
+    path.chmod(0o600)
+    with pytest.raises(CannotRun, match="no flags"):
+        Definitions(path).change("a.b", {"host": "-oProxyCommand=x"})
+    assert path.read_bytes() == saved.encode()
+    Definitions(path).change("a.b", {"host": 'b"\\', "setup": "", "launcher": ["srun", "-p", "a b"]})
+    target = Definitions(path).target("a.b", "python")
+    assert (target.host, target.setup, target.launcher) == ('b"\\', None, ("srun", "-p", "a b"))
+    assert all(comment in path.read_text() for comment in ("# mine", "# old", "# at home", "# the cluster"))
+    Definitions(path).remove("a.b")
+    assert path.read_text() == '# mine\nformat = 1\n\n# the cluster\n[c]\nhost = "c"\n'
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "text", ['a = { host = "a" }\n', 'a.host = "a"\na.port = 2\n', '[ a ]\nhost = "a"\n[a.b]\nx = 1\n']
+)
+def test_a_target_is_removed_however_it_was_written(tmp_path, text):
+    (path := tmp_path / "targets.toml").write_text(text + '[c]\nhost = "c"')
+    Definitions(path).remove("a")
+    assert Definitions(path).names == ["c"] and Definitions(path).target("c", "python").host == "c"
+
+
+def test_edit_and_remove_from_the_command_line(cli, home):
+    write_targets(home, Target("box", "python3", "box"))
+    assert (
+        cli("targets", "edit", "box", "--python", "/opt/python", "--json").json["targets"][1]["python"] == "/opt/python"
+    )
+    assert "Did you mean box?" in cli("targets", "remove", "bx").stderr
+    assert "Removed box" in cli("targets", "remove", "box").stdout and "box" not in (home / "targets.toml").read_text()

@@ -171,7 +171,7 @@ CRAMPED = Resources("scan", "triton", "sm_90", registers=32, spill_bytes=0, shar
         (21_000, {"flops": TERA}, "this float32 matmul does not use TF32"),
     ],
 )
-def test_each_hover_ends_with_advice_from_its_facts(microseconds, facts, advice):
+def test_each_hover_opens_with_advice_from_its_facts(microseconds, facts, advice):
     result = placed(microseconds, H100, ON_H100, bytes=3000 * MB, **facts)
-    assert advice in hover([result], None).split("\n\n")[-1]
+    assert advice in hover([result], None).split("\n\n")[0]
     assert advise(result).count(". ") <= 1

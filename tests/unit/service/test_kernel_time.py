@@ -62,7 +62,7 @@ async def test_the_lens_and_the_rates_use_a_kernel_time_that_the_events_bear_out
     result = await result_of(3.68, calls(*[[(0, 1.34, 7)]] * 3))
     assert (result.kernel_us, result.median_us, result.rates_from) == (1.34, 3.68, "kernel_us")
     assert result.gbps == pytest.approx(MOVED_BYTES / 1340) and result.pct_roofline == pytest.approx(44.5, abs=0.1)
-    assert headline([result]).startswith("1.34 µs kernel · 45% of roofline") and not any(
+    assert headline([result]).startswith("correct · 1.34 µs kernel · 45% of roofline") and not any(
         "empty" in n for n in result.notes
     )
     assert "**Kernel time:** 1.34 µs" in hover([result], None) and "**Median:** 3.68 µs" in hover([result], None)

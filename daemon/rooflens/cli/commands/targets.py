@@ -1,18 +1,29 @@
 """`rooflens targets`."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from rooflens.cli.options import Device, Json, Python, Timeout, new_app, target_names
 from rooflens.cli.run import run
 from rooflens.present.terminal import targets as shown
-from rooflens.service.requests import AddTargetRequest, CheckTargetRequest, ListTargetsRequest
+from rooflens.service.requests import (
+    AddTargetRequest,
+    CheckTargetRequest,
+    EditTargetRequest,
+    ListTargetsRequest,
+    RemoveTargetRequest,
+)
 
 app = new_app(no_args_is_help=True, help="The machines that kernels can run on.")
 
 _File = Annotated[str | None, typer.Option(metavar="FILE")]
+_Name = Annotated[str, typer.Argument(autocompletion=target_names)]
+_Host = Annotated[str | None, typer.Option(help="An ssh alias or user@host.")]
+_Python = Annotated[str | None, typer.Option(metavar="PATH", help="There. By default, python3.")]
+_Setup = Annotated[str | None, typer.Option(metavar="LINE", help="Run first, as 'module load cuda'.")]
+_Launcher = Annotated[str | None, typer.Option(metavar="COMMAND", help="Such as 'srun --gres=gpu:1'.")]
 
 
 @app.command("list")
@@ -25,21 +36,48 @@ def list_(as_json: Json = False) -> None:
 def add(
     name: str,
     address: Annotated[str | None, typer.Argument(metavar="[HOST]", help="As --host.")] = None,
-    host: Annotated[str | None, typer.Option(help="An ssh alias or user@host.")] = None,
+    host: _Host = None,
     port: int | None = None,
     identity_file: _File = None,
     known_hosts: _File = None,
     ssh_config: _File = None,
-    python: Annotated[str | None, typer.Option(metavar="PATH", help="There. By default, python3.")] = None,
-    setup: Annotated[str | None, typer.Option(metavar="LINE", help="Run first, as 'module load cuda'.")] = None,
-    launcher: Annotated[str | None, typer.Option(metavar="COMMAND", help="Such as 'srun --gres=gpu:1'.")] = None,
+    python: _Python = None,
+    setup: _Setup = None,
+    launcher: _Launcher = None,
     as_json: Json = False,
 ) -> None:
     """Add a target to targets.toml. With only a name, that is the host too."""
-    files = {"identity_file": identity_file, "known_hosts": known_hosts, "ssh_config": ssh_config}
-    table = {"host": host or address, "python": python, "setup": setup, "launcher": launcher}
-    table.update({key: os.path.abspath(os.path.expanduser(path)) for key, path in files.items() if path})
-    run(AddTargetRequest, locals(), shown.listing)
+    host = host or address
+    run(AddTargetRequest, {**locals(), "table": _table(locals())}, shown.listing)
+
+
+@app.command()
+def edit(
+    name: _Name,
+    host: _Host = None,
+    port: int | None = None,
+    identity_file: _File = None,
+    known_hosts: _File = None,
+    ssh_config: _File = None,
+    python: _Python = None,
+    setup: _Setup = None,
+    launcher: _Launcher = None,
+    as_json: Json = False,
+) -> None:
+    """Change a target. An empty value, or port 0, removes that setting."""
+    run(EditTargetRequest, {**locals(), "table": _table(locals())}, shown.listing)
+
+
+@app.command()
+def remove(name: _Name, as_json: Json = False) -> None:
+    """Remove a target from targets.toml. Its results are kept."""
+    run(RemoveTargetRequest, locals(), shown.listing)
+
+
+def _table(given: dict[str, Any]) -> dict[str, str | None]:
+    files = {key: given[key] for key in ("identity_file", "known_hosts", "ssh_config")}
+    table = {key: path and os.path.abspath(os.path.expanduser(path)) for key, path in files.items()}
+    return {**{key: given[key] for key in ("host", "python", "setup", "launcher")}, **table}
 
 
 @app.command()

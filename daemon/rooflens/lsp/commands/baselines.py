@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from rooflens.config.files import write_whole
 from rooflens.config.paths import data_path
+from rooflens.errors import CannotRun
 from rooflens.lsp.commands.arguments import Arguments
 from rooflens.lsp.commands.base import CommandTools
+from rooflens.lsp.state import SessionState
 from rooflens.lsp.stored_results import StoredResults
 from rooflens.model.baselines import BaselineResponse, DiffResponse
 from rooflens.model.response import Response
 from rooflens.present.terminal.baselines import done
-from rooflens.service.requests import BaselineRequest, DiffRequest
+from rooflens.service.requests import BaselineRequest, DiffRequest, Subject
 
 
 async def act(tools: CommandTools, stored: StoredResults, arguments: Arguments) -> Response:
     subject, action = arguments.subject(), arguments.get("action")
+    if action in ("accept", "pin") and arguments.get("run") is None:
+        await stored.reload(subject.path)
+        _require_measured(tools.state, subject, action)
     response = await tools.jobs.ask(tools.jobs.request(BaselineRequest, arguments, paths=[subject]), arguments)
     await stored.reload(subject.path)
     for outcome in response.succeeded(BaselineResponse):
@@ -22,6 +27,17 @@ async def act(tools: CommandTools, stored: StoredResults, arguments: Arguments) 
             tools.editor.tell(done(action, outcome))
     tools.messages.report(response)
     return response
+
+
+def _require_measured(state: SessionState, subject: Subject, action: str) -> None:
+    """The latest run would become the baseline, but the user means the code that they see."""
+    for kernel in state.kernels_at(subject):
+        document = state.document(subject.path)
+        entry = state.entry(document, kernel)
+        if changed := entry and state.edit_since(document, kernel, entry):
+            raise CannotRun(
+                f"Benchmark it first, then {action} it: {changed} has changed since {kernel.id} was measured."
+            )
 
 
 async def diff(tools: CommandTools, arguments: Arguments) -> Response:

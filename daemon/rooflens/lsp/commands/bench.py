@@ -31,11 +31,11 @@ class BenchCommands:
         tools, subject = self._tools, arguments.subject()
         meant, subjects = tools.state.kernels_at(subject), [subject]
         if arguments.get("rank") and len(meant) == 1:
-            meant = tools.state.documents[subject.path].outline.variants_of(meant[0])
+            meant = tools.state.document(subject.path).outline.variants_of(meant[0])
             subjects = [Subject(path=subject.path, kernel=each.id) for each in meant]
         request = tools.jobs.request(BenchRequest, arguments, paths=subjects)
         assert isinstance(request, BenchRequest)
-        kernels = {each.id for each in meant}
+        kernels = [each.id for each in meant]
         observer, settings_version = _ResultObserver(tools, request), tools.editor.settings_version
         try:
             report = await tools.jobs.run(request, arguments, kernels, observer, buffers)
@@ -82,8 +82,9 @@ class _ResultObserver(EditorObserver):
     def kernel(self, runs: KernelRuns, options: JobOptions) -> None:
         key = runs.runs[0].point.kernel, runs.target
         is_update = key in self.headlines
-        self.headlines[key] = f"{runs.results[0].name}: {headline(runs.results)}"
+        entry = ShownRuns(runs.runs, options, self._request, is_running=True, has_palette=self.state.has_palette)
+        self.headlines[key] = f"{entry.results[0].name}: {headline(entry.results)}"
         shown = self.state.entries.get(Path(runs.runs[0].point.path), {}).get(key)
         if not is_update or (shown and shown.request is self._request):  # or a later click has replaced it
-            self.state.post(ShownRuns(runs.runs, options, self._request, is_running=True))
+            self.state.post(entry)
             self._show()

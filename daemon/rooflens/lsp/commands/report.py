@@ -7,11 +7,13 @@ import zlib
 
 from rooflens.lsp.commands.arguments import Arguments
 from rooflens.lsp.commands.base import CommandTools
+from rooflens.lsp.job_list import JobList
 from rooflens.lsp.messages import write_page
 from rooflens.lsp.workspace import WorkspaceIndex
 from rooflens.model.report import KernelsResponse, PageResponse
 from rooflens.model.response import Response
-from rooflens.present import text
+from rooflens.present import hazards, text
+from rooflens.present.editor.remedies import reworded
 from rooflens.present.headline import headline
 from rooflens.present.page.document import render
 from rooflens.present.page.states import state
@@ -19,10 +21,12 @@ from rooflens.service.partial_responses import keeping_errors
 from rooflens.service.report import traces
 from rooflens.service.report.contents import ContentsResponse, KernelEntry, PageContents, ProfileEntry
 from rooflens.service.requests import ReportRequest
+from rooflens.targets.target import LOCAL
 
 
 class ReportCommands:
-    def __init__(self, tools: CommandTools, workspace: WorkspaceIndex) -> None:
+    def __init__(self, tools: CommandTools, workspace: WorkspaceIndex, job_list: JobList) -> None:
+        self._job_list = job_list
         self._tools = tools
         self._state = tools.state
         self._workspace = workspace
@@ -52,7 +56,7 @@ class ReportCommands:
         paths = [arguments.subject()] if files is None else []
         request = self._tools.jobs.request(ReportRequest, arguments, paths=paths, files=files, history=history)
         gathered = await self._tools.jobs.ask(request, arguments)
-        answer.warnings, answer.error = gathered.warnings, gathered.error
+        answer.warnings, answer.error = list(map(self._tools.editor.reworded, gathered.warnings)), gathered.error
         contents = gathered.contents if isinstance(gathered, ContentsResponse) else None
         for listed in contents.kernels if contents else ():
             self._add_editors_knowledge(listed)
@@ -60,6 +64,8 @@ class ReportCommands:
 
     def _add_editors_knowledge(self, listed: KernelEntry) -> None:
         """Of an open file, a change of interpreter or device is known too."""
+        for measured in listed.measured:
+            measured.results = [reworded(result, self._state.has_palette) for result in measured.results]
         document = self._state.documents.get(listed.path)
         if document and (kernel := document.outline.kernel(listed.kernel)):
             entries = {entry.target: entry for entry in self._state.on_all_targets(document, kernel)}
@@ -79,15 +85,19 @@ class ReportCommands:
         ]
 
     def _entry(self, contents: PageContents, listed: KernelEntry) -> dict[str, object]:
-        latest = listed.measured[-1] if listed.measured else None
+        chosen = self._state.targets_for(listed.path)
+        latest = max(reversed(listed.measured), key=lambda each: each.target in chosen, default=None)
+        on = f"{text.label(latest.target)}: " if latest and [latest.target, *chosen] != [LOCAL, LOCAL] else ""
         return {
             "uri": self._state.uri_of(listed.path),
             "file": text.one_line(contents.short_path(listed.path)),
             "kernel": listed.kernel,
             "line": listed.line - 1,
-            "state": "running" if listed.kernel in self._tools.jobs.running(listed.path) else latest and state(latest),
+            "state": self._job_list.states(listed.path).get(listed.kernel) or (latest and state(latest)),
+            "target": latest and latest.target,
+            "has_hazard": latest is not None and bool(hazards.brief(latest.results)),
             "headline": latest and headline(latest.results, stale=bool(latest.stale)),
-            "brief": latest and headline(latest.results, stale=bool(latest.stale), brief=True),
+            "brief": latest and on + headline(latest.results, stale=bool(latest.stale), brief=True),
         }
 
     async def _open(self, contents: PageContents, html: str) -> str:

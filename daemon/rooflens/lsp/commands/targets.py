@@ -6,10 +6,24 @@ from rooflens.lsp.commands.arguments import Arguments
 from rooflens.lsp.commands.base import CommandTools
 from rooflens.model.response import Response
 from rooflens.present.terminal import targets as shown
-from rooflens.service.requests import AddTargetRequest, CheckTargetRequest, ListTargetsRequest, Request, request_for
+from rooflens.service.requests import (
+    AddTargetRequest,
+    CheckTargetRequest,
+    EditTargetRequest,
+    ListTargetsRequest,
+    RemoveTargetRequest,
+    Request,
+    request_for,
+)
 
 TARGETS = "rooflens.targets"
-_ACTIONS: dict[str, type[Request]] = {"list": ListTargetsRequest, "add": AddTargetRequest, "check": CheckTargetRequest}
+_ACTIONS: dict[str, type[Request]] = {
+    "list": ListTargetsRequest,
+    "add": AddTargetRequest,
+    "edit": EditTargetRequest,
+    "remove": RemoveTargetRequest,
+    "check": CheckTargetRequest,
+}
 
 
 async def act(tools: CommandTools, arguments: Arguments) -> Response:

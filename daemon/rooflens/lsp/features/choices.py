@@ -22,6 +22,10 @@ def last_options(state: SessionState, document: Document, kernel: Runnable) -> d
     return {name: value for name, value in options.items() if value}
 
 
+def lens_arguments(state: SessionState, document: Document, kernel: Runnable) -> dict[str, object]:
+    return {"uri": document.uri, "kernel": kernel.id, **last_options(state, document, kernel)}
+
+
 def choices(state: SessionState, document: Document, kernel: Runnable) -> Iterator[tuple[str, dict[str, object]]]:
     """Each is a title, and the arguments that its benchmark has besides the kernel."""
     options, picked = last_options(state, document, kernel), state.picked_problems.get(document.path)

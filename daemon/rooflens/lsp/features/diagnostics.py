@@ -44,6 +44,16 @@ def collect(state: SessionState) -> dict[str, list[types.Diagnostic]]:
     return found
 
 
+def messages_at(state: SessionState, document: Document, kernel: Runnable, position: types.Position) -> list[str]:
+    """Those about a kernel's results that cover this position."""
+    return [
+        diagnostic.message
+        for entry in state.shown(document, kernel)
+        for uri, diagnostic in _of_entry(state, document, kernel, entry)
+        if uri == document.uri and diagnostic.range.start <= position <= diagnostic.range.end
+    ]
+
+
 def _of_entry(
     state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns
 ) -> Iterator[tuple[str, types.Diagnostic]]:

@@ -1,8 +1,8 @@
-"""What the editor shows for a document: lenses, hints, hover and code actions."""
+"""The commands that a document offers, as code actions and for its lenses."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from lsprotocol import types
 
@@ -10,14 +10,15 @@ from rooflens.discovery.decorator.scaffold import insertions
 from rooflens.discovery.gpu_functions import GpuFunction
 from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
-from rooflens.lsp.features import builders, capture, choices, hazards, machine_code, profile_marks, resources, variants
+from rooflens.lsp.features import builders, capture, choices, hazards, profile_marks, resources, variants
+from rooflens.lsp.features.choices import lens_arguments
+from rooflens.lsp.features.lens_rows import GAP
 from rooflens.lsp.features.profile_marks import PROFILE
-from rooflens.lsp.features.resources import ASSEMBLY
+from rooflens.lsp.job_list import JobState
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.present import text
-from rooflens.present.editor.hover import hover as hover_markdown
-from rooflens.present.editor.hover import shared_hover
-from rooflens.present.headline import beside_others, headline, shared_headline
+from rooflens.present.fitting import fit
+from rooflens.present.headline import has_problem, parts, shared_headline
 from rooflens.targets.target import LOCAL
 
 BENCH = "rooflens.bench"
@@ -30,65 +31,13 @@ DIFF = "rooflens.diffBaseline"
 REPORT = "rooflens.report"
 KERNELS = "rooflens.kernels"
 
-
-def lenses(state: SessionState, document: Document, running: set[str]) -> list[types.CodeLens]:
-    found = []
-    for kernel in document.outline.kernels:
-        start = types.Position(kernel.first_line - 1, 0)
-        found += [types.CodeLens(types.Range(start, start), c) for c in _commands(state, document, kernel, running)]
-        at_def = types.Position(kernel.line - 1, 0)  # on a line of its own, as the first is full
-        found += [
-            types.CodeLens(types.Range(at_def, at_def), c) for c in profile_marks.summary(state, document, kernel)
-        ]
-        below = types.Position(min(kernel.line, len(document.lines) - 1), 0)
-        found += [types.CodeLens(types.Range(below, below), c) for c in _choices(state, document, kernel)]
-    for function, command in _on_definitions(state, document):
-        # The figures fill the first line, so the view's lenses go below a decorator.
-        start = types.Position((function.name_line if command.command == ASSEMBLY else function.line) - 1, 0)
-        found.append(types.CodeLens(types.Range(start, start), command))
-    for function, command in _of_builders(state, document):
-        below = types.Position(min(function.last_line, len(document.lines) - 1), 0)  # the first line is full
-        found.append(types.CodeLens(types.Range(below, below), command))
-    return found + capture.lenses(document)
+RESULT_COLUMNS = 96
+SHORTEST_RESULT = 41  # what is left of a row after the ways to run
 
 
-def hints(state: SessionState, document: Document, visible: types.Range) -> list[types.InlayHint]:
-    found = []
-    for kernel in document.outline.kernels:
-        entry = state.entry(document, kernel)
-        if entry and visible.start.line <= kernel.line - 1 <= visible.end.line:
-            stale = state.staleness(document, kernel, entry)
-            label = headline(entry.results, stale=bool(stale), brief=True)
-            label = f"{text.label(entry.target)}: {label}" if len(state.shown(document, kernel)) > 1 else label
-            details = types.MarkupContent(types.MarkupKind.Markdown, hover_markdown(entry.results, stale))
-            found.append(types.InlayHint(document.position(kernel.line), label, tooltip=details, padding_left=True))
-    return found
-
-
-def hover(state: SessionState, document: Document, position: types.Position) -> types.Hover | None:
-    line = position.line + 1
-    parts = [profile_marks.hover(state, document, line), resources.hover(state, document, line)]
-    parts.append(machine_code.hover(state, document, line))
-    if (kernel := document.kernel_at(line)) and line <= kernel.line:
-        parts += [profile_marks.kernel_hover(state, document, kernel), _kernel_hover(state, document, kernel)]
-    if not (markdown := "\n\n---\n\n".join(filter(None, parts))):
-        return None
-    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, markdown), document.line_range(line))
-
-
-def _kernel_hover(state: SessionState, document: Document, kernel: Runnable) -> str | None:
-    if entry := state.entry(document, kernel):
-        others = [each for each in state.on_all_targets(document, kernel) if each is not entry]
-        elsewhere = [
-            result for each in others if not state.staleness(document, kernel, each) for result in each.results
-        ]
-        stale = state.staleness(document, kernel, entry)
-        return hover_markdown(entry.results, stale, [] if stale else elsewhere)
-    shared = state.shared(document, kernel)
-    return shared_hover(shared) if shared else None
-
-
-def actions(state: SessionState, document: Document, at: types.Range, running: set[str]) -> list[types.CodeAction]:
+def actions(
+    state: SessionState, document: Document, at: types.Range, jobs: Mapping[str, JobState]
+) -> list[types.CodeAction]:
     line = at.start.line + 1
     found = [
         _edit(
@@ -102,23 +51,24 @@ def actions(state: SessionState, document: Document, at: types.Range, running: s
     ]
     quick_fix = types.CodeActionKind.QuickFix
     found += [_edit(document, title, quick_fix, [edit]) for title, edit in hazards.actions(state, document, line)]
-    on_functions = [*_on_definitions(state, document), *_of_builders(state, document)]
+    on_functions = [*on_definitions(state, document), *of_builders(state, document)]
     compiling = [command for function, command in on_functions if function.line <= line <= function.last_line]
     if compiling:
         return found + [types.CodeAction(command.title, command=command) for command in compiling]
     if kernel := document.kernel_at(line):
         commands = [
-            *_commands(state, document, kernel, running),
-            *_choices(state, document, kernel),
+            *ways_to_run(state, document, kernel),
+            *outcome(state, document, kernel, jobs.get(kernel.id), RESULT_COLUMNS),
+            *follow_ups(state, document, kernel, jobs.get(kernel.id)),
+            *other_runs(state, document, kernel),
             *profile_marks.summary(state, document, kernel),
             *_baseline_commands(state, document, kernel),
         ]
         if state.entry(document, kernel):
-            which = {"uri": document.uri, "kernel": kernel.id}
-            commands.append(types.Command(title="Show results", command=REPORT, arguments=[which]))
-        remedies = list(_remedies(state, document, kernel))
-        found += [types.CodeAction(c.title, kind=types.CodeActionKind.QuickFix, command=c) for c in remedies]
-        return found + [types.CodeAction(c.title, command=c) for c in commands if c not in remedies]
+            commands.append(show_results(document, kernel))
+        fixes = list(remedies(state, document, kernel))
+        found += [types.CodeAction(c.title, kind=types.CodeActionKind.QuickFix, command=c) for c in fixes]
+        return found + [types.CodeAction(c.title, command=c) for c in commands if c not in fixes]
     tree = document.syntax_tree()
     if tree and (inserted := insertions(tree, document.outline.kernels, line)):
         edits = [types.TextEdit(document.range(before, 0, 0), added) for before, added in inserted]
@@ -126,24 +76,29 @@ def actions(state: SessionState, document: Document, at: types.Range, running: s
     return found + capture.actions(document, line)
 
 
-def _on_definitions(state: SessionState, document: Document) -> list[tuple[GpuFunction, types.Command]]:
+def on_definitions(state: SessionState, document: Document) -> list[tuple[GpuFunction, types.Command]]:
     return [*resources.commands(state, document), *profile_marks.commands(state, document)]
 
 
-def _of_builders(state: SessionState, document: Document) -> Iterator[tuple[GpuFunction, types.Command]]:
+def of_builders(state: SessionState, document: Document) -> Iterator[tuple[GpuFunction, types.Command]]:
     for function, file, kernel in builders.benchmarks(state, document):
-        title = f"Benchmark {text.label(kernel.id)}"
+        name = text.label(kernel.id, 30)
+        title = f"Benchmark {name}"
         if entry := state.entry(file, kernel):
-            stale = bool(state.staleness(file, kernel, entry))
-            title = f"{text.label(kernel.id)}: {headline(entry.results, stale=stale)}"
+            title = f"{name}: {result_title(state, file, kernel, entry, RESULT_COLUMNS - len(name) - 2)}"
         yield function, types.Command(title, command=BENCH, arguments=[lens_arguments(state, file, kernel)])
 
 
-def lens_arguments(state: SessionState, document: Document, kernel: Runnable) -> dict[str, object]:
-    return {"uri": document.uri, "kernel": kernel.id, **choices.last_options(state, document, kernel)}
+def ways_to_run(state: SessionState, document: Document, kernel: Runnable) -> list[types.Command]:
+    arguments = [lens_arguments(state, document, kernel)]
+    return [
+        types.Command(title="Benchmark this kernel", command=BENCH, arguments=arguments),
+        types.Command(title="Trace PyTorch dispatch", command=TRACE, arguments=arguments),
+        types.Command(title="Profile", command=PROFILE, arguments=arguments),
+    ]
 
 
-def _choices(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
+def other_runs(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
     for title, more in choices.choices(state, document, kernel):
         yield types.Command(title=title, command=BENCH, arguments=[{"uri": document.uri, "kernel": kernel.id, **more}])
     if rank_title := variants.rank_title(state, document, kernel):
@@ -151,25 +106,52 @@ def _choices(state: SessionState, document: Document, kernel: Runnable) -> Itera
         yield types.Command(title=rank_title, command=BENCH, arguments=[arguments])
 
 
-def _commands(state: SessionState, document: Document, kernel: Runnable, running: set[str]) -> Iterator[types.Command]:
+def outcome(
+    state: SessionState, document: Document, kernel: Runnable, job: JobState | None, columns: int
+) -> list[types.Command]:
+    """Its results, the worst target's first, or what stands in their place. They share `columns` where they can."""
     arguments = [lens_arguments(state, document, kernel)]
-    yield types.Command(title="Benchmark this kernel", command=BENCH, arguments=arguments)
-    yield types.Command(title="Trace PyTorch dispatch", command=TRACE, arguments=arguments)
-    yield types.Command(title="Profile", command=PROFILE, arguments=arguments)
     entries = state.shown(document, kernel)
-    if kernel.id in running and not _has_figures(state, document, entries):
-        yield types.Command(title="Running… click to cancel", command=CANCEL, arguments=arguments)
-    elif entries:
-        for entry in entries:
-            stale = bool(state.staleness(document, kernel, entry))
-            title = headline(entry.results, stale=stale) if len(entries) == 1 else beside_others(entry.results, stale)
-            yield types.Command(title=title, command=BENCH, arguments=[_which(state, document, kernel, [entry])])
-        if kernel.id in running and any(map(_awaits_hazards, entries)):
-            yield types.Command(title="Looking for hazards… click to cancel", command=CANCEL, arguments=arguments)
-        if any(result.is_slower for entry in entries for result in entry.results):
-            yield from (remedy for remedy in _remedies(state, document, kernel) if remedy.command != BENCH)
-    elif shared := state.shared(document, kernel):
-        yield types.Command(title=shared_headline(shared), command=BENCH, arguments=arguments)
+    if job and not _has_figures(state, document, entries):
+        return [types.Command(title=f"{job.capitalize()}… click to cancel", command=CANCEL, arguments=arguments)]
+    if not entries:
+        shared = state.shared(document, kernel)
+        return [types.Command(title=shared_headline(shared), command=BENCH, arguments=arguments)] if shared else []
+    found = []
+    for entry in sorted(entries, key=lambda each: not has_problem(each.results)):
+        if len(entries) == 1:
+            title = result_title(state, document, kernel, entry, columns)
+        else:
+            label, room = text.label(entry.target, 20), max(columns // 2 - GAP, SHORTEST_RESULT)
+            title = f"{label}: {result_title(state, document, kernel, entry, room - len(label) - 2, labelled=True)}"
+        found.append(types.Command(title=title, command=BENCH, arguments=[_which(state, document, kernel, [entry])]))
+    return found
+
+
+def follow_ups(state: SessionState, document: Document, kernel: Runnable, job: JobState | None) -> list[types.Command]:
+    """What its results call for."""
+    entries = state.shown(document, kernel)
+    if job and not _has_figures(state, document, entries):
+        return []
+    is_slower = any(result.is_slower for entry in entries for result in entry.results)
+    found = [each for each in remedies(state, document, kernel) if each.command != BENCH] if is_slower else []
+    if job and any(entry.awaits_hazards for entry in entries):
+        arguments = [lens_arguments(state, document, kernel)]
+        found.append(types.Command(title="Looking for hazards… click to cancel", command=CANCEL, arguments=arguments))
+    return found
+
+
+def result_title(
+    state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns, columns: int, labelled: bool = False
+) -> str:
+    """`labelled` is for a title that its target's name will precede."""
+    stale = bool(state.staleness(document, kernel, entry))
+    names_target = not labelled and state.names_target(document, entry)
+    return fit(parts(entry.results, stale=stale, names_target=names_target, room=columns), columns)
+
+
+def show_results(document: Document, kernel: Runnable) -> types.Command:
+    return types.Command(title="Show results", command=REPORT, arguments=[{"uri": document.uri, "kernel": kernel.id}])
 
 
 def _has_figures(state: SessionState, document: Document, entries: list[ShownRuns]) -> bool:
@@ -179,18 +161,13 @@ def _has_figures(state: SessionState, document: Document, entries: list[ShownRun
     return len(done) >= len(set(asked or state.chosen_targets(document)))
 
 
-def _awaits_hazards(entry: ShownRuns) -> bool:
-    is_asked = entry.is_running and entry.options is not None and entry.options.check != "basic"
-    return is_asked and any(result.awaits_trials for result in entry.results)
-
-
 def _which(state: SessionState, document: Document, kernel: Runnable, entries: list[ShownRuns]) -> dict[str, object]:
     targets = [entry.target for entry in entries]
     is_usual = targets == state.chosen_targets(document) == [LOCAL]
     return {**lens_arguments(state, document, kernel), **({} if is_usual else {"target": targets})}
 
 
-def _remedies(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
+def remedies(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
     """For a slowdown, or a comparison that could not be called."""
     fresh = [entry for entry in state.shown(document, kernel) if not state.staleness(document, kernel, entry)]
     results = [

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from urllib.parse import quote
 
 from rooflens.analysis import units
-from rooflens.analysis.advice import advise
 from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Baseline, Result
 from rooflens.present import columns, comparison, hazards, ranking, resources, text
-from rooflens.present.headline import ON_THE_CPU, headline, ran_without_gpu
+from rooflens.present.editor import next_steps
+from rooflens.present.fitting import fit
+from rooflens.present.headline import parts
 from rooflens.present.text import markdown
 from rooflens.service.baselines.shared_files import SharedBaseline
 
@@ -19,23 +22,37 @@ MOST_ROWS = 60
 MOST_KERNELS = 4
 MOST_RANKINGS = 12
 MOST_CHARACTERS = 86  # in a row, before VS Code wraps it
+ANSWER_COLUMNS = 80
 TRACEBACK_LINES = 14
+_LEAD_IN = re.compile(r"^(\*\*Hazard .*?:\*\* |At .*?: )")
 _NOT_TIMED = re.compile(": (checked, )?not timed")
 
 
-def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Result] = ()) -> str:
-    """Builds a kernel's hover.
+def hover(
+    results: Sequence[Result],
+    stale: str | None,
+    elsewhere: Sequence[Result] = (),
+    links: Sequence[str] = (),
+    said_above: Sequence[str] = (),
+) -> str:
+    """Builds a kernel's hover: the answer, the baseline and the next step, and then the details.
 
     `stale` says what has changed since the results were measured. `elsewhere` holds results of the same code on other
-    targets.
+    targets. `said_above` has the diagnostics that the editor shows in the same box, which are not said again.
     """
     first = results[0]
-    blocks = [f"**{markdown(first.name).strip()}** · {markdown(headline(results, brief=True))}"]
-    blocks[0] += f" · {ON_THE_CPU}" if ran_without_gpu(results) else ""
-    blocks[0] += markdown(f" · on {first.target}") if elsewhere or text.on(first.target) else ""
-    if stale:
-        blocks.append(f"**Stale:** {markdown(stale)} since this was measured. Benchmark it again.")
-    blocks += [_by_target([*results, *elsewhere])] if elsewhere else []
+    names_target = bool(elsewhere or text.on(first.target))
+    name = text.one_line(first.name, 60)
+    answer = fit(parts(results, stale=False, names_target=names_target, room=ANSWER_COLUMNS), ANSWER_COLUMNS)
+    advice = next_steps.advice(results)
+    step = next_steps.next_step(results, stale) or advice
+    opening = [f"**{markdown(name).strip()}** · {markdown(answer)}"]
+    opening += [f"**Stale:** {markdown(stale)} since this was measured."] if stale else []
+    opening += [f"**Baseline:** {markdown(baseline)}"] if (baseline := _baseline(results)) else []
+    opening += [f"**Next:** {markdown(step)}"] if step else []
+    opening += [" · ".join(links)] if links else []
+
+    blocks = [_by_target([*results, *elsewhere])] if elsewhere else []
     blocks += _hazards(results, hints=False)
     blocks += _rankings(results)
     blocks += _single(first) if len(results) == 1 else _sweep(results)
@@ -49,14 +66,32 @@ def hover(results: Sequence[Result], stale: str | None, elsewhere: Sequence[Resu
         device = measured.device
         cache = f", {measured.conditions.cache} cache" if measured.conditions else ""
         blocks.append(markdown(f"On {text.device_name(device)}{text.on(first.target)}, torch {device.torch}{cache}."))
-        if len(results) == 1 and first.baseline and _is_own_baseline(first):
-            blocks[-1] += f" This run is the baseline ({comparison.kind(first.baseline)})."
-    # For a sweep, choose the point that is wrong, or else the one that takes longest.
-    telling = max(results, key=lambda result: (result.status == "wrong", result.median_us or 0))
-    if advice := telling.advice or advise(telling):
-        at = f" at {markdown(text.parameters(telling))}" if len(results) > 1 and telling.params else ""
-        blocks.append(f"**Advice{at}:** {markdown(advice)}")
-    return "\n\n".join(blocks)
+    blocks += [f"**Advice:** {markdown(advice)}"] if advice and advice != step else []
+    return "\n\n".join(["  \n".join(opening), *(block for block in blocks if not _repeats(block, said_above))])
+
+
+def link(title: str, command: str, arguments: object) -> str:
+    """Runs a command, in VS Code."""
+    return f"[{markdown(title)}](command:{command}?{quote(json.dumps(arguments), safe='')})"
+
+
+def _repeats(block: str, messages: Sequence[str]) -> bool:
+    sentence = _LEAD_IN.sub("", block)
+    return any(markdown(message).endswith(sentence) for message in messages)
+
+
+def _baseline(results: Sequence[Result]) -> str | None:
+    compared = [(result, result.baseline) for result in results if result.baseline]
+    if not compared:
+        return None
+    result, baseline = compared[0]
+    change = comparison.versus(result) if len(results) == 1 else comparison.over_sweep(results)
+    now = f" Now: {change}." if change and not any(each.is_slower for each in results) else ""
+    if all(_is_own_baseline(each) for each, _ in compared):
+        return f"this run ({comparison.kind(baseline)}).{now.replace('Now:', 'Against the one before:')}"
+    origins = "; ".join(list(dict.fromkeys(comparison.origin(each) for _, each in compared))[:3])
+    figure = f"{units.duration(baseline.median_us)}, " if len(results) == 1 else ""
+    return f"{figure}{origins}{', with the same code' * all(each.is_current for _, each in compared)}.{now}"
 
 
 def _hazards(results: Sequence[Result], hints: bool) -> list[str]:
@@ -209,8 +244,6 @@ def _points(results: Sequence[Result]) -> list[str]:
         span = " to ".join(dict.fromkeys(map(units.percent, (min(beside), max(beside))))) if beside else ""
         others = f" Those points reach {span} of the measured roof." if span else ""
         blocks.append(markdown(f"The roofline is {' or, for data in the cache, '.join(sorted(bases)[::-1])}.{others}"))
-    origins = list(dict.fromkeys(comparison.origin(result.baseline) for result in results if result.baseline))
-    blocks += [markdown(f"Baseline: {'; '.join(origins[:3])}.")] if origins else []
     slower = [(name, result) for name, result in zip(names, results) if result.is_slower]
     remarked = [(name, r) for name, r in zip(names, results) if r.comparison and r.comparison.message]
     blocks += [markdown(f"At {name}: {comparison.sentence(result)}") for name, result in slower[:5] or remarked[:1]]
@@ -218,7 +251,7 @@ def _points(results: Sequence[Result]) -> list[str]:
     if len(result.trend_us) > 1:
         blocks.append(markdown(f"History at {name}: {comparison.trend(result.trend_us)}"))
     if len(results) > MOST_ROWS:
-        blocks.append(f"And {len(results) - MOST_ROWS} more points: `rooflens bench --csv` lists them all.")
+        blocks.append(f"And {len(results) - MOST_ROWS} more points, which Show results lists.")
     by_message: dict[str, str] = {}
     for name, result in zip(names, results):
         if result.message and not result.is_reference:

@@ -15,9 +15,13 @@ _MARKS = {True: "ok", False: "FAILED", None: "not tried"}
 
 
 def listing(answer: TargetsResponse) -> str:
-    if answer.added:
-        added = f"Added {answer.added} to {answer.file}. Try it: rooflens targets check {shlex.quote(answer.added)}"
-        return text.paragraphs([text.one_line(added)])
+    if name := answer.added or answer.edited:
+        done = f"Added {name} to" if answer.added else f"Changed {name} in"
+        return text.paragraphs(
+            [text.one_line(f"{done} {answer.file}. Try it: rooflens targets check {shlex.quote(name)}")]
+        )
+    if answer.removed:
+        return text.paragraphs([text.one_line(f"Removed {answer.removed} from {answer.file}. Its results are kept.")])
     rows = [["name", "host", "launcher", "python", "setup"]]
     for each in answer.targets:
         host = (each.host or "this machine") + (f":{each.port}" if each.port else "")

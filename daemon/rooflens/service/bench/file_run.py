@@ -100,6 +100,7 @@ class FileRun:
 
     def _report_trials(self, fraction: float, result: Result) -> None:
         self._observer.progress(f"{self.options.target.label}{result.name}: looking for hazards", fraction)
+        self._observer.stage(self.options.target.name, self._identify(result), protocol.Stage("looking for hazards"))
 
     async def _measure_first(self, options: JobOptions) -> None:
         """The first job also says which cases the file has."""
@@ -238,8 +239,10 @@ class FileRun:
         if isinstance(event, protocol.Output):
             self._observer.output(event.text, label)
         elif isinstance(event, protocol.Stage):
-            total = len(self._cases)
-            subject = self._cases[index].name if total else self._selection.path.name
+            total, kernels = len(self._cases), self._selection.kernels
+            unloaded = kernels[0].function if len(kernels) == 1 else self._selection.path.name
+            subject = self._cases[index].name if total else unloaded
+            self._observer.stage(self.options.target.name, self._identify(self._cases[index]) if total else None, event)
             position = f" ({index + 1} of {total})" if total > 1 else ""
             self._observer.progress(f"{label}{subject}{position}: {event.name}", len(self._done) / max(total, 1))
 
