@@ -19,7 +19,16 @@ export async function onEachScreen(editor, name, check) {
 
 /** Each pattern's first match in the element's text must lie inside the window, and inside every box that clips it. */
 export async function assertInView(locator, ...patterns) {
-  const hidden = await locator.evaluate((element, sources) => {
+  let hidden = await outOfView(locator, patterns);
+  for (let retries = 25; hidden.length && retries; retries--) { // VS Code may be redrawing it
+    await locator.page().waitForTimeout(200);
+    hidden = await outOfView(locator, patterns);
+  }
+  assert.deepEqual(hidden, []);
+}
+
+function outOfView(locator, patterns) {
+  return locator.evaluate((element, sources) => {
     const { document, getComputedStyle, innerWidth, innerHeight, NodeFilter } = globalThis;
     const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
     const characters = [];
@@ -50,5 +59,4 @@ export async function assertInView(locator, ...patterns) {
       return box.width && isInside ? [] : `${match[0]} is out of view at ${innerWidth}×${innerHeight}`;
     });
   }, patterns.map((pattern) => pattern.source));
-  assert.deepEqual(hidden, []);
 }

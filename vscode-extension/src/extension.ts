@@ -109,6 +109,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.benchAll", () => kernels.runAll()),
     vscode.commands.registerCommand("rooflens.rescanKernels", () => kernels.load(true)),
     vscode.commands.registerCommand("rooflens.revealKernel", revealLine),
+    vscode.commands.registerCommand("rooflens.getStarted", () => vscode.commands.executeCommand("workbench.action.openWalkthrough", `${context.extension.id}#start`)),
     vscode.commands.registerCommand("rooflens.openExample", () => openExample(context)),
     vscode.commands.registerCommand("rooflens.benchExample", () => benchExample(context, server, panel)),
     vscode.commands.registerCommand("rooflens.benchAtCursor", atCursor("rooflens.bench")),

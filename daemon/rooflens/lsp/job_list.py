@@ -56,8 +56,9 @@ class ActiveCommand:
         return self.arguments.path
 
     def cancel(self) -> bool:
-        self.is_cancelled = True
-        return self.task is not None and self.task.cancel()
+        """Once only, since a second cancellation would cut short the stopping of its job."""
+        was_cancelled, self.is_cancelled = self.is_cancelled, True
+        return not was_cancelled and self.task is not None and self.task.cancel()
 
 
 @dataclass
@@ -133,7 +134,10 @@ class JobList:
     def states(self, path: Path) -> dict[str, JobState]:
         """Of a file's kernels, for their lenses. One that has its figures runs on until its command ends."""
         found: dict[str, JobState] = {kernel: "queued" for queued_path, kernel in self.queue if queued_path == path}
-        found.update({kernel: "running" for each in self.commands if each.path == path for kernel in each.kernels})
+        for command in (each for each in self.commands if each.path == path):
+            waiting = {job.kernel for job in self._jobs_of(command) if job.state == "queued"}
+            for kernel in command.kernels:
+                found[kernel] = "queued" if kernel in waiting and found.get(kernel) != "running" else "running"
         return found
 
     def jobs(self) -> list[ListedJob]:
@@ -146,14 +150,17 @@ class JobList:
     def changed(self, redraw: bool) -> None:
         if redraw:
             self._editor.refresh()
-        if self._pause is None and self._editor.offers(JOBS):
+        if self._pause is None:
             self._pause = asyncio.get_running_loop().call_later(PAUSE_SECONDS, self._send)
 
     def _send(self) -> None:
         self._pause = None
         if (jobs := self.jobs()) != self._sent:
+            if _queued(jobs) != _queued(self._sent):
+                self._editor.refresh()
             self._sent = jobs
-            self._editor.notify(JOBS, {"jobs": list(map(asdict, jobs))})
+            if self._editor.offers(JOBS):
+                self._editor.notify(JOBS, {"jobs": list(map(asdict, jobs))})
 
     def _jobs_of(self, command: ActiveCommand) -> Iterator[ListedJob]:
         uri = self._state.uri_of(command.path) if command.path else None
@@ -166,6 +173,10 @@ class JobList:
                 yield ListedJob(command.id, title, uri, kernel, command.targets, "running", _name(working))
             elif stages or kernel not in measured:
                 yield ListedJob(command.id, title, uri, kernel, command.targets, "queued", _name(stages))
+
+
+def _queued(jobs: list[ListedJob]) -> set[tuple[int, str | None]]:
+    return {(job.id, job.kernel) for job in jobs if job.state == "queued"}
 
 
 def _name(stages: list[Stage]) -> str | None:

@@ -47,6 +47,16 @@ class EditorObserver(Observer):
         return await self.editor.pick_problem(solution, likely)
 
 
+async def _answer_of(command: ActiveCommand) -> Response:
+    """A caller that is cancelled cancels the command, and still gets what it had finished."""
+    assert command.task
+    try:
+        return await asyncio.shield(command.task)
+    except asyncio.CancelledError:
+        command.cancel()
+        return await command.task
+
+
 class JobRunner:
     def __init__(
         self, editor: Editor, state: SessionState, service: Service, job_list: JobList, ended: Callable[[], None]
@@ -87,7 +97,7 @@ class JobRunner:
                 return await asyncio.shield(earlier)
             command.task = asyncio.create_task(self._run(command, observer))
             with self._job_list.tracking(command):
-                return await command.task
+                return await _answer_of(command)
         except CannotRun as error:  # in the editor's settings
             return request.response(error=str(error))
         except asyncio.CancelledError:  # before the service had it
@@ -96,13 +106,12 @@ class JobRunner:
             self._ended()
 
     async def _run(self, command: ActiveCommand, observer: EditorObserver) -> Response:
-        context, task = await self._editor.job_context(command.path, command.buffers), asyncio.current_task()
-        assert task
+        context = await self._editor.job_context(command.path, command.buffers)
         context.observer = observer
         observer.note_stage = partial(self._job_list.note_stage, command)
         with contextlib.suppress(CannotRun):  # the service says what is wrong with the settings
             if isinstance(command.request, TargetRequest):
                 chosen = self._service.scope(context).options(command.request)
                 self._job_list.note_targets(command, [each.target.name for each in chosen])
-        async with self._editor.progress("Rooflens", task.cancel) as observer.report:
+        async with self._editor.progress("Rooflens", command.cancel) as observer.report:
             return await self._service.handle(command.request, context)

@@ -18,11 +18,12 @@ class Part:
 
     forms: tuple[str, ...]
     weights: tuple[float, ...]
+    is_caveat: bool = False  # nothing lighter is shown without it
 
 
-def part(*weighted: tuple[str, float]) -> Part:
+def part(*weighted: tuple[str, float], is_caveat: bool = False) -> Part:
     forms, weights = zip(*weighted)
-    return Part(tuple(map(text.label, forms)), weights)
+    return Part(tuple(map(text.label, forms)), weights, is_caveat)
 
 
 def choose(parts: Sequence[Part], columns: int | None) -> list[str | None]:
@@ -44,6 +45,8 @@ def choose(parts: Sequence[Part], columns: int | None) -> list[str | None]:
     for index in reversed(given_up):  # giving up a long part may have made room for a short one
         chosen[index] -= 1
         chosen[index] += not fits()
+        if parts[index].is_caveat and forms()[index] is None:
+            break
     return forms()
 
 

@@ -10,7 +10,7 @@ from rooflens.analysis.summary import geometric_means
 from rooflens.model.results import Result
 from rooflens.present import comparison, hazards, ranking, text
 from rooflens.present.comparison import WARNING
-from rooflens.present.fitting import HINT_COLUMNS, LENS_COLUMNS, Part, fit, part
+from rooflens.present.fitting import HINT_COLUMNS, LENS_COLUMNS, Part, fit, join, part
 from rooflens.service.baselines.shared_files import SharedBaseline
 from rooflens.worker.protocol import RAN_ON_HOST
 
@@ -96,12 +96,21 @@ def parts(results: Sequence[Result], *, stale: bool, names_target: bool, room: i
     # A script's reference is a point of its own, and is not what the lens is about.
     own = [result for result in ran if not result.is_reference or result.status != "ok"] or ran
     problems = _problems(results, own)
-    figures = _figures(results[0]) if len(results) == 1 else _sweep_figures(results, own)
+    figures = [*(_figures(results[0]) if len(results) == 1 else _sweep_figures(results, own))]
+    figures += _qualifiers(results, own)
+    # A narrow editor cuts the line, so doubts come straight after the time and the roofline.
+    figures.sort(key=lambda each: each.weights[-1] < Weight.ROOFLINE)
     passed = [_passed(own, is_first=not problems)] if all(result.status == "ok" for result in own) else []
     opening = [*problems, *figures, *passed] if problems else [*passed, *figures]
     notes = len({note for result in results for note in result.notes})
     closing = [part((units.count(notes, "note"), Weight.NOTES))] if notes else []
-    return [*before, *opening, *_qualifiers(results, own), *_change(results), *place, *closing]
+    return [*before, *opening, *_change(results), *place, *closing]
+
+
+def essential_columns(results: Sequence[Result], stale: bool) -> int:
+    """What the verdict, the time, the roofline and any doubts take, in their fewest words."""
+    every = parts(results, stale=stale, names_target=False)
+    return len(join([each.forms[-1] for each in every if each.weights[-1] >= Weight.ROOFLINE]))
 
 
 def has_problem(results: Sequence[Result]) -> bool:
@@ -147,7 +156,11 @@ def _passed(own: Sequence[Result], is_first: bool) -> Part:
     weakest = min(own, key=lambda result: (bool(result.correct), result.median_us is None))
     said = verdict(weakest)
     weight = Weight.VERDICT if is_first else Weight.PASSED if said == "correct" else Weight.DOUBT
-    return part((said, min(weight, Weight.ABBREVIATION)), (said.replace("checked, not", "not"), weight))
+    return part(
+        (said, min(weight, Weight.ABBREVIATION)),
+        (said.replace("checked, not", "not"), weight),
+        is_caveat=said != "correct",
+    )
 
 
 def _figures(result: Result) -> Iterator[Part]:
@@ -197,10 +210,10 @@ def _qualifiers(every: Sequence[Result], own: Sequence[Result]) -> Iterator[Part
     # One point that fails its task's check outweighs those that pass.
     telling = [result for result in own if result.fails_task_check] or own
     for flag in dict.fromkeys(flag for result in telling for flag in flags(result) if flag != _FAILS_TASK):
-        yield part((flag, Weight.DOUBT if flag in _DOUBTS else Weight.CONDITION))
+        yield part((flag, Weight.DOUBT if flag in _DOUBTS else Weight.CONDITION), is_caveat=True)
     skipped = [result for result in every if result.skipped]
     if left_out := [result for result in skipped if not result.is_reference] or skipped:
-        yield part((f"{len(left_out)} skipped", Weight.DOUBT))
+        yield part((f"{len(left_out)} skipped", Weight.DOUBT), is_caveat=True)
 
 
 def _versus(results: Sequence[Result]) -> str:
@@ -217,10 +230,10 @@ def _place(results: Sequence[Result], names_target: bool) -> Iterator[Part]:
     on = f"on {text.one_line(results[0].target, 24)}" if names_target else ""
     device = next((result.device for result in results if result.device and result.median_us), None)
     if ran_without_gpu(results):
-        yield part((f"{ON_THE_CPU} {on}".strip(), Weight.PLACE))
+        yield part((f"{ON_THE_CPU} {on}".strip(), Weight.PLACE), is_caveat=True)
     elif device and on:
-        yield part((f"{device.name} {on}", Weight.DEVICE), (on, Weight.PLACE))
+        yield part((f"{device.name} {on}", Weight.DEVICE), (on, Weight.PLACE), is_caveat=True)
     elif device:
         yield part((device.name, Weight.DEVICE))
     elif on:
-        yield part((on, Weight.PLACE))
+        yield part((on, Weight.PLACE), is_caveat=True)

@@ -40,7 +40,7 @@ def kernels(draw):
 
 
 @settings(max_examples=150)
-@given(kernels(), st.booleans(), st.sampled_from([41, 96]))
+@given(kernels(), st.booleans(), st.sampled_from([41, 92]))
 def test_a_lens_fits_with_the_gravest_first_and_its_hint_adds_to_it(results, stale, columns):
     names_target = results[0].target != "local"
     lens = fit(parts(results, stale=stale, names_target=names_target, room=columns), columns)
@@ -56,7 +56,7 @@ def test_a_lens_fits_with_the_gravest_first_and_its_hint_adds_to_it(results, sta
     if "1.10 ms" in lens:
         assert ("unstable" in lens) == any(not each.conditions.stable for each in results)
         assert (" on " in lens) >= names_target
-    if columns == 96 and statuses == {"ok"} and len(results[0].target) < 10:
+    if columns == 92 and statuses == {"ok"} and len(results[0].target) < 10:
         assert re.search(r"1\.10 ms.* · 81% (of )?roof", lens)
 
     said = hint(results, lens, HINT_COLUMNS)

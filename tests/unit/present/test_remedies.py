@@ -14,8 +14,8 @@ NOT_FOR_EDITORS = ("cli/", "present/terminal/", "present/tally", "present/editor
 OTHERS_FLAGS = ("--cuda-graph-trace", "--set", "--print-units", "--output-format", "--pmc")
 # These answer a flag or an argument that only a terminal or a program can have given.
 ANSWERS = re.compile(
-    r"--(against|compare|run|smem|extra|block|sweep) (and|a file|goes|X is|cannot|is for)|Give --hardware|"
-    r"choose another --tool|Give the launch's|as in --arch|--sweep X=X$"
+    r"--(against|compare|run|smem|extra|block|sweep|duration|calls|hardware) (and|a file|goes|X is|cannot|is for|has no)|Give --hardware|"
+    r"choose another --tool|Give the launch's|as in --(arch|chip)|Check --cwd|(--sweep X=X|--ref)$"
 )
 
 
@@ -46,7 +46,7 @@ def test_every_message_that_names_a_flag_is_reworded():
             flags = set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", re.sub(r"`(?!--)[^`]*`", "", reworded)))
             if flags - set(OTHERS_FLAGS) and not ANSWERS.search(reworded):
                 left.append(reworded)
-    assert len(flagged) > 50 and left == []
+    assert len(flagged) > 50 and not left, "\n".join(left)
 
 
 @pytest.mark.parametrize(

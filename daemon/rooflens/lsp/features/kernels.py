@@ -18,7 +18,7 @@ from rooflens.lsp.job_list import JobState
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.present import text
 from rooflens.present.fitting import fit
-from rooflens.present.headline import has_problem, parts, shared_headline
+from rooflens.present.headline import essential_columns, has_problem, parts, shared_headline
 from rooflens.targets.target import LOCAL
 
 BENCH = "rooflens.bench"
@@ -31,8 +31,7 @@ DIFF = "rooflens.diffBaseline"
 REPORT = "rooflens.report"
 KERNELS = "rooflens.kernels"
 
-RESULT_COLUMNS = 96
-SHORTEST_RESULT = 41  # what is left of a row after the ways to run
+RESULT_COLUMNS = 92  # as much as a window of 1024 pixels shows, beside its side bar
 
 
 def actions(
@@ -122,8 +121,10 @@ def outcome(
         if len(entries) == 1:
             title = result_title(state, document, kernel, entry, columns)
         else:
-            label, room = text.label(entry.target, 20), max(columns // 2 - GAP, SHORTEST_RESULT)
-            title = f"{label}: {result_title(state, document, kernel, entry, room - len(label) - 2, labelled=True)}"
+            label = f"{text.label(entry.target, 20)}: "
+            needed = essential_columns(entry.results, stale=bool(state.staleness(document, kernel, entry)))
+            room = min(max(columns // 2 - GAP - len(label), needed), columns - len(label))
+            title = label + result_title(state, document, kernel, entry, room, labelled=True)
         found.append(types.Command(title=title, command=BENCH, arguments=[_which(state, document, kernel, [entry])]))
     return found
 

@@ -11,7 +11,7 @@ from rooflens.present import text
 from rooflens.present.fitting import LENS_COLUMNS
 
 GAP = len(" | ")
-SHORTEST_CUT = 24
+SHORTEST_CUT = 50
 
 
 class LensRows:

@@ -9,7 +9,7 @@ from lsprotocol import types
 from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
 from rooflens.lsp.features import capture, kernels, profile_marks
-from rooflens.lsp.features.kernels import RESULT_COLUMNS, SHORTEST_RESULT
+from rooflens.lsp.features.kernels import RESULT_COLUMNS
 from rooflens.lsp.features.lens_rows import LensRows
 from rooflens.lsp.job_list import JobState
 from rooflens.lsp.state import SessionState
@@ -19,6 +19,7 @@ from rooflens.present.fitting import HINT_COLUMNS, LENS_COLUMNS
 
 NEAR_LINES = 10  # a result stays this near its button, so that the two are on the screen together
 MOST_ROWS = 4
+SHARED_RESULT_COLUMNS = RESULT_COLUMNS - len(" | Benchmark this kernel")
 
 
 def lenses(state: SessionState, document: Document, jobs: Mapping[str, JobState]) -> list[types.CodeLens]:
@@ -85,4 +86,4 @@ def _lines_from(first: int, last: int) -> range:
 
 
 def _result_columns(kernel: Runnable) -> int:
-    return RESULT_COLUMNS if kernel.last_line > kernel.first_line else SHORTEST_RESULT
+    return RESULT_COLUMNS if kernel.last_line > kernel.first_line else SHARED_RESULT_COLUMNS

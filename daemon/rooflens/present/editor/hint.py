@@ -13,6 +13,7 @@ from rooflens.present.headline import Weight, parts
 def hint(results: Sequence[Result], lens: str, columns: int) -> str:
     """Whole parts only, so it may be empty."""
     candidates = [*_further(results), *parts(results, stale=False, names_target=False)]
+    candidates = [each for each in candidates if each.weights[-1] != Weight.NOTES]  # a count is no fact
     unsaid = [each for each in candidates if not any(form in lens for form in each.forms)]
     return join(choose([each for each in unsaid if len(each.forms[-1]) <= columns], columns))
 

@@ -14,7 +14,7 @@ from rooflens.model.results import Baseline, Result
 from rooflens.present import columns, comparison, hazards, ranking, resources, text
 from rooflens.present.editor import next_steps
 from rooflens.present.fitting import fit
-from rooflens.present.headline import parts
+from rooflens.present.headline import parts, verdict
 from rooflens.present.text import markdown
 from rooflens.service.baselines.shared_files import SharedBaseline
 
@@ -44,6 +44,8 @@ def hover(
     names_target = bool(elsewhere or text.on(first.target))
     name = text.one_line(first.name, 60)
     answer = fit(parts(results, stale=False, names_target=names_target, room=ANSWER_COLUMNS), ANSWER_COLUMNS)
+    if len(results) == 1 and first.status != "ok":  # its message is below, or in a diagnostic above
+        answer = verdict(first) + (f" on {first.target}" if names_target else "")
     advice = next_steps.advice(results)
     step = next_steps.next_step(results, stale) or advice
     opening = [f"**{markdown(name).strip()}** · {markdown(answer)}"]

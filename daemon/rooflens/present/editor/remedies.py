@@ -39,7 +39,7 @@ _REWORDINGS = [
     (r"(Choose some with|fixes them\. Use) --sweep", r"\1 {sizes}"),
     (r"no size globals for --sweep to replace", "no size globals to replace"),
     (r"Give one --sweep for each key", "Give each key its values"),
-    (r"--sweep (?=\S+ (takes|had no effect)|takes values|['\"].*['\"] (is not|has a thousands))", ""),
+    (r"--sweep (?=\S+ (takes|had no effect)|takes values|.* (is not KEY|is not a name|has a thousands))", ""),
     (r"(Name another|Name one) with --ref", r"\1 with {reference}"),
     (r"name it with --ref (\S+)\.", r"name \1 with {reference}."),
     (r"--ref (?=\S+ is no provider)", ""),
@@ -70,6 +70,8 @@ _REWORDINGS = [
     (r"(?<=\. )Give --output-dir\.", "Make that folder writable."),
     (r"^Correct --(?=\w+[.:])", "Correct "),
     # The editor has no control for these.
+    (r"with --kernel-include or --launch-count", "in a terminal, with `rooflens profile run --kernel-include`"),
+    (r"this one, give --hardware cpu", "this one, run `rooflens profile analyze --hardware cpu` in a terminal"),
     (r"Name the card with --hardware", "Name the card in a terminal, with `rooflens profile analyze --hardware`"),
     (r"`profile analyze --whole` includes", "In a terminal, `rooflens profile analyze --whole` includes"),
     (r"has changed, add --fresh", "has changed, run `rooflens hardware measure --fresh` in a terminal"),
