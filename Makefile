@@ -48,6 +48,8 @@ test-editor: $(VENV) vsix editor
 
 vsix: $(VENV) $(NODE_MODULES)
 	$(BIN)/python scripts/bundle.py
+	$(NPM) run build
+	$(BIN)/python scripts/notices.py
 	$(NPM) run package
 
 editor:

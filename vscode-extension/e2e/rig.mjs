@@ -34,7 +34,7 @@ function write(file, text) {
   fs.writeFileSync(file, text);
 }
 
-function browserPath() {
+export function browserPath() {
   const folders = process.env.PATH.split(path.delimiter);
   const candidates = ["chromium", "chromium-browser", "google-chrome"].flatMap((name) => folders.map((folder) => path.join(folder, name)));
   const found = process.env.CHROMIUM ?? candidates.find((candidate) => fs.existsSync(candidate));
