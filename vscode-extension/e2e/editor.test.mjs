@@ -419,6 +419,20 @@ test("traces, resources and the hardware", async (t) => {
     await page.locator(".monaco-hover:visible", { hasText: /PyTorch baseline.*of roofline/s }).waitFor();
   });
 
+  await step("a name that is no tensor is asked for as a value", async () => {
+    await page.mouse.move(0, 0);
+    await editor.palette("Trace PyTorch dispatch");
+    await asked(/dispatch$/);
+    await box.fill("torch.softmax(q, dim=dim)");
+    await page.keyboard.press("Enter");
+    await asked("the shape of q");
+    await page.keyboard.press("Enter");
+    await asked("the value of dim");
+    await box.fill("last");
+    await page.locator(".quick-input-message", { hasText: "is not a value" }).waitFor();
+    await page.keyboard.press("Escape");
+  });
+
   await step("the lens traces a kernel beside its reference", async () => {
     await page.mouse.move(0, 0);
     await editor.lens("Trace PyTorch dispatch").click();

@@ -1,15 +1,18 @@
-/** The palette's trace: asks for an expression and its tensors' shapes, and remembers the answers. */
+/** The palette's trace: asks for an expression and the shapes or values of its names, and remembers the answers. */
 
 import * as vscode from "vscode";
 import type { Server } from "./server";
 
 const TITLE = "Trace PyTorch dispatch";
 const KEPT_SHAPES = 500;
+const SHAPE_HINT = "Such as 4K,4K, 4K,4K:bfloat16 or 512:int64. If it is no tensor, a value such as 0.5 or 8:scalar";
+const VALUE_HINT = "Such as -1, 1e-5, True, None, (0, 1) or float16";
 
 /** The answer of `rooflens.expression`. */
 interface Expression {
   expression: string | null;
   names: string[];
+  scalars: string[];
   error: string | null;
 }
 
@@ -34,7 +37,7 @@ export class TracePrompt {
       return;
     }
     await this.memory.update("expression", parsed.expression);
-    const shapes = await this.askShapes(parsed.expression, parsed.names);
+    const shapes = await this.askShapes(parsed.expression, parsed);
     if (shapes) {
       const request = { uri, expression: parsed.expression, shapes, ...more };
       await this.memory.update("trace", request);
@@ -58,22 +61,26 @@ export class TracePrompt {
     return found?.expression?.replace(/\s*\n\s*/g, " ") ?? undefined;
   }
 
-  private async askShapes(expression: string, names: string[]): Promise<Record<string, string> | undefined> {
+  private async askShapes(expression: string, { names, scalars }: Expression): Promise<Record<string, string> | undefined> {
     const known = new Map(this.memory.get<[string, string][]>("shapes", []));
     const shapes = new Map<string, string>();
     for (const name of names) {
+      const isScalar = scalars.includes(name);
+      // A scalar `k` and a tensor `k` are remembered apart.
+      const keys = [`${name} in ${expression}`, isScalar ? `the value of ${name}` : name];
+      const marked = (given: string) => (isScalar && !given.endsWith(":scalar") ? `${given}:scalar` : given);
       const shape = await vscode.window.showInputBox({
-        title: `${TITLE}: the shape of ${name}`,
-        prompt: "Such as 4096,4096 or 4K,4K. Add a dtype as in 4K,4K:bfloat16 or 512:int64",
-        value: known.get(`${name} in ${expression}`) ?? known.get(name),
+        title: `${TITLE}: the ${isScalar ? "value" : "shape"} of ${name}`,
+        prompt: isScalar ? VALUE_HINT : SHAPE_HINT,
+        value: keys.map((key) => known.get(key)).find(Boolean),
         ignoreFocusOut: true,
-        validateInput: async (given) => (await this.parse({ expression: name, shapes: { [name]: given } }))?.error,
+        validateInput: async (given) => (await this.parse({ expression: name, shapes: { [name]: marked(given) } }))?.error,
       });
       if (shape === undefined) {
         return undefined;
       }
-      shapes.set(name, shape);
-      for (const key of [name, `${name} in ${expression}`]) {
+      shapes.set(name, marked(shape));
+      for (const key of keys) {
         known.delete(key);
         known.set(key, shape);
       }

@@ -124,4 +124,5 @@ class TraceResponse(Trace, TargetResponse):
 @dataclass
 class ExpressionResponse(TargetResponse):
     expression: str | None = None
-    names: list[str] = field(default_factory=list)  # of the tensors that need shapes
+    names: list[str] = field(default_factory=list)  # that need a shape or a value
+    scalars: list[str] = field(default_factory=list)  # those of them that stand where torch takes no tensor

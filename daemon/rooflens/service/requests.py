@@ -180,12 +180,12 @@ class ExpressionRequest(Request):
 
     @field_validator("shapes", mode="before")
     @classmethod
-    def _lists_as_text(cls, shapes: Any) -> Any:
+    def _as_text(cls, shapes: Any) -> Any:
         if not isinstance(shapes, dict):
             return shapes
-        return {
-            name: f"({','.join(map(str, each))})" if isinstance(each, list) else each for name, each in shapes.items()
-        }
+        lists = {name: f"({','.join(map(str, each))})" for name, each in shapes.items() if isinstance(each, list)}
+        scalars = {name: str(each) for name, each in shapes.items() if isinstance(each, bool | None)}
+        return {**shapes, **lists, **scalars}
 
 
 class TraceRequest(CaseRequest, ExpressionRequest):

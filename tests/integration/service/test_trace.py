@@ -238,6 +238,23 @@ def test_a_warm_worker_notices_another_torch_too(connect, own_torch):
     assert (changed["from_cache"], changed["device"]["torch"]) == (False, "2.99.0")
 
 
+def test_a_name_may_be_a_value_and_each_value_has_its_own_trace(trace):
+    expression = "torch.softmax(nn.Linear(n, n)(y) * scale, dim=dim, dtype=self.dtype).sum(0, keepdim=keep)"
+    given = {"n": 8, "y": "4,8", "scale": "0.5", "self.dtype": "float64", "keep": True}
+    first, other, again = (trace(expression, "use", dim=dim, **given) for dim in ("-1", "0", -1))
+    assert [(each.status, each.from_cache) for each in (first, other, again)] == [("ok", False)] * 2 + [("ok", True)]
+    assert again.inputs == [
+        "y: float32[4, 8]",
+        "n = 8",
+        "scale = 0.5",
+        "dim = -1",
+        "self.dtype = torch.float64",
+        "keep = True",
+    ]
+    assert "dim = 0" in other.inputs and "aten::uniform_" not in steps(first.path)
+    assert "out of range" in trace("y.softmax(dim)", y="4,8", dim="2").error
+
+
 def test_the_command_line(cli):
     done = cli("trace", "-A.float() @ B", "-s", "A=8,1K", "-s", "B=1K,8", "-d", "A=int8", *QUICK, "--no-cache", "-v")
     assert (done.returncode, done.stderr) == (0, "") and "int8[8, 1024]" in done.stdout and "Self CPU" in done.stdout

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from rooflens.discovery.expressions.operands import read_operands
 from rooflens.discovery.expressions.parsing import parse_expression, starting_expression
+from rooflens.discovery.expressions.scalars import read_scalars
 from rooflens.errors import CannotRun
 
 
@@ -94,12 +95,52 @@ def test_a_bad_operand(shapes, dtypes, cause):
         read_operands(["x"], shapes, dtypes)
 
 
+@pytest.mark.parametrize(
+    ("text", "scalars"),
+    [
+        ("torch.softmax(y, dim=dim)", ("dim",)),
+        ("F.softmax(x * scale, d, dtype=t).topk(k)", ("d", "t", "k")),
+        ("x.view(b, -1, self.heads).sum((d, 0))", ("b", "self.heads", "d")),
+        ("nn.Linear(n, n)(torch.gather(x, d, i))", ("n", "d")),
+        ("torch.sparse.sum(x) + torch.max(a, b) + x.bernoulli_(p=p) + nn.NLLLoss(w)(x, t)", ()),
+    ],
+)
+def test_where_torch_takes_no_tensor_is_known(text, scalars):
+    assert parse_expression(text).scalars == scalars
+
+
+@pytest.mark.parametrize(
+    ("given", "anywhere", "where_expected"),
+    [
+        *[(each, each, each) for each in ("-1", "0.5", "True", "None", "(0, -1)", "torch.bfloat16", "'tanh'")],
+        ("1e-5", "1e-05", "1e-05"),
+        ("fp16", "torch.float16", "torch.float16"),
+        ("-inf", "float('-inf')", "float('-inf')"),
+        ("4K:scalar", "4096", "4096"),
+        ("2,3:scalar", "(2, 3)", "(2, 3)"),
+        ("1", None, "1"),
+        ("[0,1]", None, "(0, 1)"),
+        ("768,", None, "(768,)"),
+        ("0,-1", None, "(0, -1)"),
+        ("()", None, None),
+        ("1:int64", None, None),
+    ],
+)
+def test_sizes_stay_a_shape_unless_only_a_value_fits(given, anywhere, where_expected):
+    assert [read_scalars({"n": given}, names).get("n") for names in ([], ["n"])] == [anywhere, where_expected]
+
+
+def test_a_value_is_never_code():
+    with pytest.raises(CannotRun, match="is not a value"):
+        read_scalars({"dim": "print(1)"}, ["dim"])
+
+
 @given(st.text("xF.()[],:@*=lambd 4K'\n\0é", max_size=14), st.text("0419Kx,:()-. half", max_size=8))
 def test_any_text_is_read_or_refused(text, shape):
     try:
         found = parse_expression(text)
         assert parse_expression(found.text) == found
-        compile(found.code, "", "eval")
+        compile(found.as_lambda(read_scalars(dict.fromkeys(found.names, shape), found.names[:1])), "", "eval")
         assert all(size >= 0 for size in read_operands(["x"], {"x": shape}, {})[0].shape)
     except CannotRun as error:
         assert str(error).endswith((".", "?"))

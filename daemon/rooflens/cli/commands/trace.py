@@ -23,7 +23,7 @@ def trace(
     shapes: Annotated[
         list[str] | None,
         typer.Option(
-            "--shape", "-s", metavar="NAME=SIZES", help="As in A=4K,4K or idx=512:int64. One for each tensor."
+            "--shape", "-s", metavar="NAME=SIZES", help="As in A=4K,4K, idx=512:int64 or dim=-1. One for each name."
         ),
     ] = None,
     dtypes: Annotated[

@@ -52,16 +52,20 @@ def read_operands(names: Sequence[str], shapes: Mapping[str, str], dtypes: Mappi
     if missing := [name for name in names if name not in shapes]:
         raise CannotRun(
             f"{' and '.join(missing)} {'has' if len(missing) == 1 else 'have'} no shape. Give one, as in "
-            f"-s {missing[0]}=4096,4096, or write its value into the expression if it is no tensor."
+            f"-s {missing[0]}=4096,4096, or a value if it is no tensor, as in -s {missing[0]}=8:scalar."
         )
     for name in dtypes.keys() - set(names):
         raise CannotRun(f"A dtype is given for {name}, but the expression's tensors are: {', '.join(names) or 'none'}.")
     return [_operand(name, shapes[name], dtypes.get(name)) for name in names]
 
 
+def size_words(sizes: str) -> list[str]:
+    return re.split(r"\s*[,x×*]\s*|\s+", sizes.strip("()[], ")) if sizes.strip("()[] ") else []
+
+
 def _operand(name: str, given: str, dtype: str | None) -> Operand:
     sizes, *more = (part.strip() for part in given.split(":", 2))
-    words = re.split(r"\s*[,x×*]\s*|\s+", sizes.strip("()[], ")) if sizes.strip("()[] ") else []
+    words = size_words(sizes)
     shape = [size for word in words if (size := parse_size(word)) is not None]
     if not sizes or len(shape) < len(words):
         raise CannotRun(f"{name}={given[:60]} is not a shape. Write whole sizes such as 4096,4096 or 4K,4K, or ().")

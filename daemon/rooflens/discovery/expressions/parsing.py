@@ -7,10 +7,11 @@ import builtins
 import re
 import symtable
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rooflens.discovery.expressions.scalars import scalar_names
 from rooflens.errors import CannotRun
 from rooflens.worker.protocol import BUILD_MODULE
 
@@ -25,12 +26,26 @@ _OPERATIONS = (ast.Call, ast.BinOp, ast.Subscript, ast.Compare, ast.UnaryOp)
 @dataclass(frozen=True)
 class Expression:
     text: str  # the same for every layout and for every way to spell torch.nn.functional
-    names: tuple[str, ...]  # of its tensors, as they first appear
-    code: str  # a lambda that takes them
+    names: tuple[str, ...]  # that it needs to be given, as they first appear
+    scalars: tuple[str, ...]  # those that stand where torch takes no tensor
+    source: str  # `text`, with an identifier for each name
+
+    def as_lambda(self, values: Mapping[str, str]) -> str:
+        """A lambda that takes the tensors. `values` has the source text of each name that is no tensor.
+
+        A module is built once, outside it: initialising its weights is no part of a call.
+        """
+        bound = {_identifier(name): value for name, value in values.items()}
+        tensors = [_identifier(name) for name in self.names if name not in values]
+        hoister = _HoistModules({*MODULES, *bound} - set(tensors))
+        code = f"lambda {', '.join(tensors)}: ({ast.unparse(hoister.visit(ast.parse(self.source, mode='eval')))})"
+        if built := ", ".join(f"{name}={BUILD_MODULE}({source})" for name, source in hoister.modules.items()):
+            code = f"(lambda {built}: {code})()"
+        return f"(lambda {', '.join(bound)}: {code})({', '.join(bound.values())})" if bound else code
 
 
 def parse_expression(given: str, shaped: Collection[str] = ()) -> Expression:
-    """A name in `shaped` is a tensor, even if it is F or a builtin's."""
+    """A name in `shaped` is an operand, even if it is F or a builtin's."""
     if len(given) > LONGEST:
         raise CannotRun(f"The expression is over the limit of {LONGEST:,} characters. Trace a decorated kernel.")
     if not given.strip():
@@ -50,21 +65,15 @@ def parse_expression(given: str, shaped: Collection[str] = ()) -> Expression:
     called = {node.func.id for node in ast.walk(body) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
     mentions = sorted((node for node in ast.walk(body) if isinstance(node, ast.Name)), key=lambda node: node.col_offset)
     known = {*MODULES, *_TYPES, *(name for name in called if hasattr(builtins, name))} - set(shaped)
-    tensors = [name for name in dict.fromkeys(node.id for node in mentions) if name in free and name not in known]
-    if unknown := [name for name in tensors if name in called]:
+    operands = [name for name in dict.fromkeys(node.id for node in mentions) if name in free and name not in known]
+    if unknown := [name for name in operands if name in called]:
         raise CannotRun(
             f"{_shown(unknown[0])} is called, but an expression knows only {', '.join(MODULES)} and its tensors. "
             "Spell it with those, or trace a decorated kernel that calls it."
         )
-    return Expression(text, tuple(map(_shown, tensors)), _as_lambda(body, tensors))
-
-
-def _as_lambda(body: ast.expr, tensors: list[str]) -> str:
-    """A module is built once, outside it: initialising its weights is no part of a call."""
-    hoister = _HoistModules(tensors)
-    inner = f"lambda {', '.join(tensors)}: ({ast.unparse(hoister.visit(body))})"
-    built = ", ".join(f"{name}={BUILD_MODULE}({source})" for name, source in hoister.modules.items())
-    return f"(lambda {built}: {inner})()" if built else inner
+    in_scalar_places = scalar_names(body)
+    scalars = tuple(_shown(name) for name in operands if name in in_scalar_places)
+    return Expression(text, tuple(map(_shown, operands)), scalars, source)
 
 
 def normal_form(node: ast.expr) -> str:
@@ -112,6 +121,10 @@ def _shown(name: str) -> str:
     return name.replace(_SELF, "self.", 1) if name.startswith(_SELF) else name
 
 
+def _identifier(name: str) -> str:
+    return name.replace("self.", _SELF, 1)
+
+
 def _placed_children(node: ast.AST) -> Iterator[ast.AST]:
     for child in ast.iter_child_nodes(node):
         yield from [child] if hasattr(child, "lineno") else _placed_children(child)
@@ -131,16 +144,16 @@ class _ShortFunctional(ast.NodeTransformer):
 
 
 class _HoistModules(ast.NodeTransformer):
-    def __init__(self, tensors: list[str]) -> None:
+    def __init__(self, constants: set[str]) -> None:
         self.modules: dict[str, str] = {}
-        self._tensors = tensors
+        self._constants = constants
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         is_module = isinstance(node.func, ast.Attribute) and re.fullmatch(
             r"(torch\.)?nn\.[A-Z]\w*", ast.unparse(node.func)
         )
         names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} if is_module else set()
-        if not is_module or not names <= set(MODULES) - set(self._tensors):
+        if not is_module or not names <= self._constants:
             return self.generic_visit(node)
         name = f"module_number_{len(self.modules)}"
         self.modules[name] = ast.unparse(node)

@@ -112,6 +112,7 @@ def key_of(expression: str, job: TraceJob, setup: DispatchConfig) -> str:
     """The cache key. Fields are listed explicitly, so that adding one elsewhere does not invalidate stored traces."""
     device = setup.device
     operands = [[each.name, each.shape, each.dtype, each.below] for each in job.operands]
+    operands += [[name, value] for name, value in job.values.items()]
     hardware = [device.kind, device.hardware, device.threads, device.cache_bytes]
     software = [device.torch, device.runtime, setup.dispatch]
     return _digest([expression, operands, job.warmup, job.runs, job.compile, hardware, software])

@@ -12,7 +12,8 @@ from rooflens.analysis.peaks import Peaks
 from rooflens.analysis.rates import rates
 from rooflens.analysis.roofline import Placement, Timed, place
 from rooflens.discovery.expressions.operands import dtype_named, read_operands
-from rooflens.discovery.expressions.parsing import parse_expression
+from rooflens.discovery.expressions.parsing import Expression, parse_expression
+from rooflens.discovery.expressions.scalars import read_scalars
 from rooflens.errors import CannotRun
 from rooflens.model.response import Response
 from rooflens.model.trace import Dispatch, ExpressionResponse, Trace, TraceResponse
@@ -51,14 +52,23 @@ async def trace(request: TraceRequest, scope: Scope) -> Response:
 
 
 async def check_expression(request: ExpressionRequest, _scope: Scope) -> ExpressionResponse:
-    """Reports which names in an expression need shapes, and checks any that are given. Nothing runs."""
+    """Reports which names in an expression need shapes or values, and checks any that are given. Nothing runs."""
     answer = ExpressionResponse(request.expression)
     with keeping_errors(answer):
         found = parse_expression(request.expression or "", request.shapes)
         if request.shapes:
-            read_operands(found.names, request.shapes, request.dtypes)
+            _read_inputs(found, request)
         answer.expression, answer.names = found.text, list(found.names)
+        answer.scalars = list(found.scalars)
     return answer
+
+
+def _read_inputs(expression: Expression, request: ExpressionRequest) -> tuple[list[protocol.Operand], dict[str, str]]:
+    """The tensors, and the values of the other names. A name that has a dtype of its own is a tensor."""
+    names = [name for name in expression.names if name in request.shapes and name not in request.dtypes]
+    values = read_scalars({name: request.shapes[name] for name in names}, expression.scalars)
+    tensors = [name for name in expression.names if name not in values]
+    return read_operands(tensors, request.shapes, request.dtypes), values
 
 
 async def cached_traces(expression: str, root: Path, most: int, scope: Scope) -> list[tuple[Trace, bool]]:
@@ -85,13 +95,14 @@ class _Tracer:
         answer, request = self.answer, self._request
         answer.op = request.expression
         expression = parse_expression(request.expression or "", request.shapes)
-        operands = read_operands(expression.names, request.shapes, request.dtypes)
+        operands, values = _read_inputs(expression, request)
         dtype = request.dtype and dtype_named(request.dtype)
         if unused := sorted(request.shapes.keys() - set(expression.names)):
             answer.warnings.append(f"The expression does not use {', '.join(unused)}.")
         cache, setup = await self._setup(root)
         dtype = dtype or ("float32" if setup.device.kind == "cpu" else "float16")
-        job = replace(self._job, code=expression.code, operands=[replace(o, dtype=o.dtype or dtype) for o in operands])
+        operands = [replace(each, dtype=each.dtype or dtype) for each in operands]
+        job = replace(self._job, code=expression.as_lambda(values), operands=operands, values=values)
         await self._fill_from_cache_or_run(answer, expression.text, job, cache, setup, root)
         if request.compile and answer.status not in ("error", "timeout"):
             answer.compiled = Trace(f"torch.compile({request.expression})")

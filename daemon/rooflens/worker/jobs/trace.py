@@ -80,6 +80,7 @@ def _expression(request: TraceJob, device: devices.Device) -> _Subject:
     assert request.code
     function = operands.as_function(request.code, request.operands, device.torch_device)
     tensors, described = operands.make_tensors(request.operands, function, device.torch_device, device.free_bytes())
+    described += [f"{name} = {value}" for name, value in request.values.items()]
     if operands.takes_gradients(request.code):
         function(*tensors.values())  # it is the expression that says which tensors have gradients to reset
     leaves = trainable(live_tensors())

@@ -189,6 +189,7 @@ class TraceJob:
     selector: CaseSelector | None = None
     reference: bool = False
     compile: bool = False
+    values: dict[str, str] = field(default_factory=dict)  # of the names that are no tensors; `code` holds them too
 
 
 @dataclass
