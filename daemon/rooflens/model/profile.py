@@ -108,3 +108,4 @@ class Profile:
     graph_launches: int | None = None  # unknown in a format that does not show them
     graph_ns: int | None = None
     op_tree: OpTree | None = None
+    waits_after_calls: bool = False  # Rooflens recorded a kernel, and made the idle time between its calls

@@ -1,5 +1,6 @@
 """From a trace's events to its summary, its rows and its advice."""
 
+import gc
 import random
 from types import SimpleNamespace
 
@@ -15,10 +16,12 @@ from rooflens.model.operations import Operation, SourceLine
 from rooflens.model.profile_responses import ProfileResponse
 from rooflens.present.page.document import render_profile
 from rooflens.present.terminal.profile import analysis
+from rooflens.profilers.kineto.events import Events
 from rooflens.profilers.kineto.reader import read_text
 from rooflens.service.hardware.roofs import load_table
 from rooflens.service.profile.result import add_profile
 from rooflens.service.report.contents import ProfileEntry
+from rooflens.worker.protocol import RECORDING_FORMAT, RECORDING_KEY
 from rooflens.worker.trace_ops.counting import count_recorded
 
 MATRICES = [[64, 64], [64, 64]]
@@ -136,6 +139,29 @@ def test_launch_bound_stretches(us, gap, is_bound):
         trace.run("mm", MATRICES, us=us, gap=gap)
     found = kinds(trace).get("launch_bound")
     assert (found and (found.total_ns, "30 launches" in found.message)) == ((29 * 40_000, True) if is_bound else None)
+
+
+@pytest.mark.parametrize("is_whole_program", [True, False])
+def test_the_waits_that_we_add_after_a_kernels_calls_are_not_launch_bound(is_whole_program):
+    trace = Program(**{RECORDING_KEY: {"format": RECORDING_FORMAT, "whole_program": is_whole_program}})
+    for _ in range(30):
+        trace.run("mm", MATRICES, us=3, gap=40)
+    answer = analysed(trace)[0]
+    assert any(each.kind == "launch_bound" for each in answer.advice) == is_whole_program
+    assert any("which Rooflens adds" in note for note in answer.notes) != is_whole_program
+
+
+def test_a_traces_columns_are_freed_without_a_collection():
+    trace = Program()
+    trace.event("python_function", "model.py(3): forward", 0, 45)
+    trace.run("mm", MATRICES)
+    gc.collect()
+    gc.disable()
+    try:
+        assert read_text(trace.text()).op_tree.lines
+        assert not any(type(each) is Events for each in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_elementwise_runs_end_at_other_work_and_at_other_sizes():

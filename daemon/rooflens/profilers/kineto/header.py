@@ -22,6 +22,7 @@ class Header:
     has_schema: bool = False
     has_amd_key: bool = False
     is_whole_program: bool = False
+    is_one_kernel: bool = False  # called by Rooflens, which waits for the device after each call
     was_busy: bool = False
     cpu: DeviceInfo | None = None
     devices: dict[int, dict[str, Any]] = field(default_factory=dict)
@@ -35,6 +36,7 @@ class Header:
                     self.devices[device["id"] if isinstance(device.get("id"), int) else position] = device
         elif key == RECORDING_KEY and isinstance(value, dict) and value.get("format") == RECORDING_FORMAT:
             self.is_whole_program = value.get("whole_program") is True
+            self.is_one_kernel = value.get("whole_program") is False
             self.was_busy = value.get("busy") is True
             with contextlib.suppress(ValidationError):
                 self.cpu = TypeAdapter(DeviceInfo).validate_python(value.get("cpu"))

@@ -10,7 +10,7 @@ from array import array
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from rooflens.model.operations import NO_NODE, Obstacle, OpNode, OpTree
 from rooflens.profilers.kineto.events import NO_SEQUENCE, NONE, Events
@@ -84,8 +84,9 @@ class _Builder:
         self._is_aten = [name.startswith("aten::") for name in events.names.keys_by_number]
         self._numbers: dict[str, int] = {}
         self._nodes: dict[tuple[int, int, Obstacle | None], int] = {}
-        self._op_of = cache(lambda name, inputs: self._number(events.recorded_op(name, inputs)))
-        self._state_of_name = cache(self._state_by_name)
+        # Not caches of methods: such a cycle would keep the trace's columns alive until a full collection.
+        self._ops: dict[tuple[int, int], int] = {}
+        self._state_of_name = cache(partial(_state_by_name, events))
         self._thread = NO_ROW
 
     def state_of(self, row: int) -> int:
@@ -163,6 +164,11 @@ class _Builder:
             self.tree.nodes.append(OpNode(op, parent, obstacle))
         return number
 
+    def _op_of(self, name: int, inputs: int) -> int:
+        if (op := self._ops.get((name, inputs))) is None:
+            op = self._ops[name, inputs] = self._number(self._events.recorded_op(name, inputs))
+        return op
+
     def _number(self, op: RecordedOp) -> int:
         """Calls that differ only in a fraction, as an optimizer's do from step to step, are of one op."""
         scalars = ["." if _FRACTION.fullmatch(each) else each for each in op.scalars or ()]
@@ -171,8 +177,9 @@ class _Builder:
             self.tree.ops.append(op)
         return number
 
-    def _state_by_name(self, number: int, is_kernel: int) -> int:
-        name = self._events.names.keys_by_number[number]
-        if is_kernel:
-            return _COMMUNICATION if work_kind(name) == "communication" else _LAUNCHES
-        return _HOST_TRANSFER if _LEAVES_THE_DEVICE.search(name) else _LAUNCHES
+
+def _state_by_name(events: Events, number: int, is_kernel: int) -> int:
+    name = events.names.keys_by_number[number]
+    if is_kernel:
+        return _COMMUNICATION if work_kind(name) == "communication" else _LAUNCHES
+    return _HOST_TRANSFER if _LEAVES_THE_DEVICE.search(name) else _LAUNCHES

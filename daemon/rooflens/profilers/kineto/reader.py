@@ -120,6 +120,7 @@ def _summarise(trace: _Trace, window: str | None) -> Profile:
         _add_whole(profile, trace, links)
     else:
         _add_calls(profile, events, links, Windows(events, window))
+    profile.waits_after_calls = trace.header.is_one_kernel
     if profile.op_tree:
         profile.op_tree.cards, profile.op_tree.cpu = cards, trace.header.cpu
     if trace.header.was_busy:

@@ -24,7 +24,6 @@ class Stacks:
         self.places: Numbering[tuple[SourceLine, ...]] = Numbering()
         self.of_span = array("i", [self.places[()]]) * len(events.spans)
         self._events = events
-        self._place_within = cache(self._within)
         self._find(nesting, since)
         self._follow_backward(nesting)
 
@@ -45,6 +44,7 @@ class Stacks:
         spans, frames = self._events.spans, self._events.frames
         kept = (row for row, start in enumerate(frames.start) if start + frames.duration[row] >= since)
         threads, thread = by_thread(frames, kept), None
+        place_within = cache(self._within)
         waiting: array[int] = array("i")
         running: list[tuple[int, int]] = []  # each frame's end and place
         for span in nesting.order:
@@ -56,7 +56,7 @@ class Stacks:
                 row = waiting.pop()
                 while running and running[-1][0] <= start:
                     running.pop()
-                place = self._place_within(running[-1][1] if running else 0, frames.name[row])
+                place = place_within(running[-1][1] if running else 0, frames.name[row])
                 running.append((start + frames.duration[row], place))
             while running and running[-1][0] <= time:
                 running.pop()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -61,7 +60,6 @@ async def _count(tree: OpTree, runner: Runner, notes: list[str]) -> dict[int, Op
         return {}
     if len(wanted) == MOST_COUNTED:
         notes.append(f"Only the {MOST_COUNTED:,} distinct calls with most time are counted.")
-    gc.collect()  # the reader's columns are held in cycles, and torch is about to need the room
     try:
         counted = await runner.ask(protocol.CountOpsJob([tree.ops[op] for op in wanted]), protocol.OpsCounted)
     except CannotRun as error:

@@ -40,7 +40,6 @@ _UNSEEN = (
     "It sees only a Python program that imports torch, ends normally, and does not use torch.profiler itself. "
     "For one that does, give its own trace to `rooflens profile analyze`. "
 )
-_WAITED = "The idle time includes a wait for the device after each call, which Rooflens adds."
 _SLOWED = "The profiler's own work is in these times. Benchmark it for the real one."
 
 
@@ -130,13 +129,11 @@ class _ProfileRecorder:
                 compiled = [each for each in transcript.events if isinstance(each, protocol.CompiledKernel)]
                 await asyncio.to_thread(kernels.of_events, compiled)  # which caches them, for ncu's lines
                 found = await asyncio.to_thread(_read, tool, kept[0], fetched / protocol.EXPORTED, ran)
+                found.waits_after_calls = bool(self._selector)  # rocprofv3's report cannot say so itself
                 add_profile(answer, found)
                 await add_operations(
                     answer, found, request.hardware, [Path(self._tree.root)], self._runner, self._roofs
                 )
-                if self._selector and found.kernels and answer.timelines:
-                    answer.advice = [each for each in answer.advice if each.kind != "launch_bound"]
-                    answer.notes.append(_WAITED)
                 answer.calls = answer.calls if request.records_whole_calls(tool) else None
                 answer.notes += [*line.notes, *transcript.notes]
                 answer.ranges = [each for each in answer.ranges if each.name != protocol.CAPTURE_RANGE]

@@ -11,6 +11,9 @@ from rooflens.model.profile_responses import ProfileResponse
 from rooflens.model.timeline import WorkKind
 from rooflens.profilers.changes import cautions, compare
 from rooflens.profilers.names.kinds import RUNTIME_COPY_FILL, work_kind
+from rooflens.worker.protocol import CAPTURE_RANGE
+
+_WAITED = "The idle time includes a wait for the device after each call, which Rooflens adds."
 
 
 def add_profile(
@@ -30,9 +33,12 @@ def add_profile(
     for kernel in found.kernels:
         kernel_ns[work_kind(kernel.name)] += kernel.total_ns or 0
     answer.summary = summary(found, kernel_ns)
-    answer.advice = launch_bound(
-        answer.timelines, answer.details, on_host=bool(found.op_tree and found.op_tree.on_host)
-    )
+    has_waits = found.waits_after_calls or any(each.name == CAPTURE_RANGE for each in found.ranges)
+    if has_waits and found.kernels and answer.timelines:
+        answer.notes.append(_WAITED)
+    else:
+        on_host = bool(found.op_tree and found.op_tree.on_host)
+        answer.advice = launch_bound(answer.timelines, answer.details, on_host)
     answer.notes += found.notes
     if found.is_amd and found.kernels:
         copies = [kernel for kernel in found.kernels if kernel.name.startswith(RUNTIME_COPY_FILL)]
