@@ -57,6 +57,7 @@ class RunRecord:
     sweep: dict[str, list[Scalar]] = field(default_factory=dict)
     ref: str | None = None
     smaller_sizes: dict[str, int] = field(default_factory=dict)
+    data_stamps: dict[str, str] = field(default_factory=dict)  # of files that it read beyond its snapshot, by path
 
 
 @dataclass

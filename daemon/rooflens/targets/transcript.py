@@ -21,8 +21,9 @@ class Transcript:
     def sources(self) -> dict[str, str]:
         return {event.path: event.text for event in self.events if isinstance(event, protocol.Source)}
 
-    def stamps(self) -> dict[str, str]:
-        return {event.path: event.stamp for event in self.events if isinstance(event, protocol.FileStamp)}
+    def stamps(self, is_versioned: bool = True) -> dict[str, str]:
+        every = (event for event in self.events if isinstance(event, protocol.FileStamp))
+        return {event.path: event.stamp for event in every if event.is_versioned == is_versioned}
 
     def printed(self) -> str:
         return "".join(event.text for event in self.events if isinstance(event, protocol.Output))

@@ -48,7 +48,13 @@ class KernelRuns:
 
     @cached_property
     def stamps(self) -> dict[str, str]:
-        return {path: then for run in reversed(self.runs) for path, then in run.snapshot.stamps.items()}
+        every = (each for run in reversed(self.runs) for each in (run.snapshot.stamps, run.record.data_stamps))
+        return {path: then for stamps in every for path, then in stamps.items()}
+
+    @cached_property
+    def used_files(self) -> set[Path]:
+        """Besides the kernel's own: those that make the runs stale if they change."""
+        return {path for path in (*self.sources, *map(Path, self.stamps)) if self._is_here(str(path))}
 
     @cached_property
     def kernel(self) -> Runnable | None:

@@ -148,6 +148,7 @@ def as_run(point: Point, result: Result, job: BenchJob, transcript: Transcript) 
     snapshot = Snapshot(path, {path: job.tree.buffers[path], **transcript.sources()}, transcript.stamps())
     record = RunRecord(result, measured.effects if measured else None, transcript.startup_env)
     record.sweep, record.ref = job.selector.sweep, job.selector.ref
+    record.data_stamps = transcript.stamps(is_versioned=False)
     if skipped := transcript.last(Skipped):
         record.smaller_sizes = smaller_sizes(skipped.sizes, skipped.excess)
     return Run(point, record, snapshot)

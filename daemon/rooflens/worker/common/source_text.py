@@ -62,11 +62,20 @@ def is_data_text(data: bytes) -> bool:
         return False
 
 
-def stamp(path: str) -> str | None:
-    """Changes when the file does. None if there is no such file."""
+def file_state(path: str) -> tuple[int, int, int] | None:
+    """Its size and times. The second time changes even where a copy keeps the first. None if there is no such file."""
     try:
         status = os.stat(path)
-        return _stamp(path, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+    except (OSError, ValueError):
+        return None
+    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def stamp(path: str) -> str | None:
+    """Changes when the file does. None if there is no such file."""
+    state = file_state(path)
+    try:
+        return _stamp(path, *state) if state else None
     except OSError:
         return None
 
@@ -79,7 +88,7 @@ def has_stamp(path: str, then: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _stamp(path: str, size: int, modified: int) -> str:
+def _stamp(path: str, size: int, modified: int, _changed: int) -> str:
     if size > LARGEST_HASHED_BYTES:
         return f"{size} bytes at {modified}"
     with open(path, "rb") as file:

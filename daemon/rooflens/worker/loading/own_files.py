@@ -18,6 +18,10 @@ from rooflens.worker.protocol import SourceTree
 
 _LIBRARIES = ("rooflens", "torch", "torchgen", "functorch", "triton", "numpy")  # even when run from a checkout
 _CACHE_FOLDER = re.compile(r"/(\.[^/]*|__pycache__|torch_extensions|torchinductor_[^/]*|rooflens-worker-[^/]*)/")
+_TOOL_FOLDER = re.compile(
+    r"/(\.(git|rooflens|triton|nv|config|local|\w*cache)|torch_extensions|(torchinductor_|rooflens-worker-)[^/]*)/"
+)
+_SYSTEM_DATA = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/", "/lib", "/nix/", "/System/", "/Library/")
 _CACHE_VARIABLE = re.compile(r"(CACHE|EXTENSIONS)_(DIR|HOME)$")
 _DEFINITION = re.compile(rb"^(?:def|class) +(\w+)", re.MULTILINE)
 
@@ -41,6 +45,12 @@ class OwnFiles:
 
     def is_cached(self, path: str) -> bool:
         return _CACHE_FOLDER.search(path[len(self._home(path) or "") :]) is not None
+
+    def holds_data(self, path: str) -> bool:
+        """Data is also the user's in a hidden folder or outside the project, unless a tool keeps it there."""
+        if _TOOL_FOLDER.search(path[len(self._home(path) or "") :]):
+            return False
+        return self.holds(path) or (self.holds_code(path) and not path.startswith(_SYSTEM_DATA))
 
     def add_module(self, name: str, path: str) -> tuple[str, str] | None:
         """Learns of a module as it is imported. If it starts a copy of the project's code, returns both paths."""

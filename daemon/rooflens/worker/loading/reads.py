@@ -18,6 +18,7 @@ from rooflens.worker.common.source_text import (
     LINK_STAMP,
     NATIVE_SUFFIXES,
     decode_source,
+    file_state,
     is_code,
     is_data_text,
     is_native_library,
@@ -32,6 +33,8 @@ from rooflens.worker.protocol import FileStamp, Source, SourceTree
 MOST_DATA_FILES = 200
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)', re.MULTILINE)
+_EXECUTABLE, _READABLE = b"r-xp", b"r..[ps]"  # patterns of a mapping's permissions
+_CHANGED_STAMP = "changed during the run"  # which no file has
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/opt/", "/nix/", "/System/", "/Library/")
 
 
@@ -43,12 +46,14 @@ class Reads:
         self.own = OwnFiles(tree)
         self._emit = emit
         self._reported: set[str] = set()
-        self._opened: set[str] = set()  # as they were named, made absolute
+        self._opened: dict[str, tuple[int, int, int] | None] = {}  # by absolute name: its state when first opened
         self._written: set[str] = set()
+        self._updatable: set[str] = set()  # opened to read and write, as `np.memmap` does by default
+        self._unversioned: set[str] = set()
         self._libraries: set[str] = set()
         self._outdated: list[str] = []  # a target's own files, where the earlier version had other text
         self._modules_before = set(sys.modules)
-        self._mapped_before = _mapped_libraries() if tree.folders else set()
+        self._mapped_before = _mapped_files() if tree.folders else set()
         self._started = time.time()
         _listeners().append(self._audit)
 
@@ -104,6 +109,8 @@ class Reads:
                 if path not in self._reported:
                     with contextlib.suppress(OSError):
                         self._report_data(path)
+            self._report_other_data()
+            self._report_changes(written)
 
     def check_past(self) -> None:
         """An earlier version that has reached today's files is not that version."""
@@ -136,9 +143,33 @@ class Reads:
         return any(map(is_native_library, self._reported))
 
     def _names_used(self) -> set[str]:
-        mapped = _mapped_libraries() - self._mapped_before if self._tree.folders else ()
+        mapped = filter(is_native_library, self._newly_mapped(_EXECUTABLE))
         linked = [path for path in mapped if not inside(path, os.path.join(os.path.realpath(sys.prefix), "lib"))]
         return {*self._opened, *self._libraries, *self._extension_modules(), *linked}
+
+    def _newly_mapped(self, permissions: bytes) -> set[str]:
+        return _mapped_files(permissions) - self._mapped_before if self._tree.folders else set()
+
+    def _report_other_data(self) -> None:
+        """Data that is no part of the version. Native readers, such as safetensors', show only as mappings."""
+        names = {*self._opened, *self._updatable, *self._newly_mapped(_READABLE)}
+        for name in sorted(name for name in names if not (is_code(name) or is_native_library(name))):
+            path = self._mirror.editor_path(name)
+            is_known = path in self._reported or path in self._unversioned
+            if is_known or len(self._unversioned) >= MOST_DATA_FILES or not self.own.holds_data(path):
+                continue
+            state = file_state(path)
+            if state and state[1] < self._started * 1e9 and (now := stamp(path)):  # or the job may have made it
+                self._unversioned.add(path)
+                self._emit(FileStamp(self.own.project_path(path), now, is_versioned=False))
+
+    def _report_changes(self, written: set[str]) -> None:
+        """Data that someone else has changed since it was read is not what the report above holds."""
+        for name, then in list(self._opened.items()):
+            if then and not is_code(name) and (now := file_state(name)) and now[:2] != then[:2]:
+                path = self._mirror.editor_path(name)
+                if path not in written and (path in self._reported or self.own.holds_data(path)):
+                    self._emit(FileStamp(self.own.project_path(path), _CHANGED_STAMP, is_versioned=False))
 
     def _own_file(self, name: str) -> str | None:
         path = self._mirror.editor_path(name)
@@ -196,14 +227,23 @@ class Reads:
         if event in ("open", "ctypes.dlopen") and self.watching and isinstance(arguments[0], (str, os.PathLike)):
             name = os.fsdecode(arguments[0])
             if event == "open":
-                (self._written if arguments[2] & (os.O_WRONLY | os.O_RDWR) else self._opened).add(os.path.abspath(name))
+                self._note_open(os.path.abspath(name), arguments[2])
             elif os.sep in name:
                 self._libraries.add(os.path.abspath(name))
         elif event == "subprocess.Popen" and self.watching and isinstance(arguments[1], (list, tuple)):
             # A compiler's or a script's own reads cannot be seen.
             words = [os.fsdecode(word) for word in arguments[1] if isinstance(word, (str, os.PathLike))]
             folder = os.fsdecode(arguments[2] or "")
-            self._opened.update(os.path.abspath(os.path.join(folder, word)) for word in words if is_code(word))
+            for word in filter(is_code, words):
+                self._note_open(os.path.abspath(os.path.join(folder, word)), os.O_RDONLY)
+
+    def _note_open(self, name: str, flags: int) -> None:
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self._written.add(name)
+            if flags & (os.O_RDWR | os.O_CREAT) == os.O_RDWR:
+                self._updatable.add(name)
+        elif name not in self._opened:
+            self._opened[name] = file_state(name)
 
 
 @functools.cache
@@ -220,9 +260,8 @@ def _listeners() -> list[Callable[[str, tuple[Any, ...]], None]]:
     return listeners
 
 
-def _mapped_libraries() -> set[str]:
-    """On Linux. They include those that another library links to, and those that were found by a search."""
+def _mapped_files(permissions: bytes = _READABLE) -> set[str]:
+    """On Linux. They include the libraries that another links to, and those that were found by a search."""
     with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
-        paths = set(re.findall(rb" r-xp [^/\n]*(/.*)", maps.read()))
-        return set(filter(is_native_library, map(os.fsdecode, paths)))
+        return set(map(os.fsdecode, set(re.findall(rb" %s [^/\n]*(/.*)" % permissions, maps.read()))))
     return set()

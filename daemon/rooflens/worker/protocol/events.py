@@ -61,10 +61,11 @@ class Source:
 
 @dataclass
 class FileStamp:
-    """A workspace file that the job has read, and whose contents are not passed on."""
+    """A file that the job has read, and whose contents are not passed on."""
 
     path: str
     stamp: str
+    is_versioned: bool = True  # false for data that another checkout need not have; it can only make a result stale
 
 
 @dataclass
