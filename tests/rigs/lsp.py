@@ -12,7 +12,12 @@ from concurrent.futures import Future
 import psutil
 
 VSCODE_LIKE = {
-    "textDocument": {"codeLens": {}, "inlayHint": {}},
+    "textDocument": {
+        "codeLens": {},
+        "inlayHint": {},
+        "hover": {"contentFormat": ["markdown", "plaintext"]},
+        "codeAction": {"codeActionLiteralSupport": {"codeActionKind": {"valueSet": ["", "quickfix", "refactor"]}}},
+    },
     "workspace": {
         "configuration": True,
         "codeLens": {"refreshSupport": True},
@@ -39,27 +44,32 @@ def is_running(pid):
 
 
 class Client:
-    def __init__(self, *folders, capabilities=VSCODE_LIKE, settings=None, **initialize):
+    def __init__(self, *folders, capabilities=VSCODE_LIKE, settings=None, log=None, **initialize):
+        """With no `capabilities`, it is left to the test to send `initialize`."""
         self.settings = settings or (lambda uri: {})
         self.notifications = []
         self.diagnostics = {}
         self.choose = lambda question: None
+        self.replies = {}  # by method: the result or error that answers the server's request
+        self.unasked = []  # answers with no request's id
         self._ids = itertools.count(1)
         self._pending = {}
         self._writing = threading.Lock()
         command = [sys.executable, "-m", "rooflens", "serve"]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         threading.Thread(target=self._read, daemon=True).start()
+        if capabilities is None:
+            return
         workspace = [{"uri": folder.as_uri(), "name": folder.name} for folder in folders]
         params = {"processId": os.getpid(), "capabilities": capabilities, "workspaceFolders": workspace}
         self.capabilities = self.request("initialize", {**params, **initialize})["capabilities"]
         self.notify("initialized", {})
 
-    def start(self, method, params):
+    def start(self, method, params, **more):
         future = Future()
         future.id = next(self._ids)
         self._pending[future.id] = future
-        self._send({"id": future.id, "method": method, "params": params})
+        self._send({"id": future.id, "method": method, "params": params, **more})
         return future
 
     def request(self, method, params):
@@ -138,7 +148,9 @@ class Client:
         self.process.stdin.close()
 
     def _send(self, message):
-        body = json.dumps({"jsonrpc": "2.0", **message}).encode()
+        self.write(json.dumps({"jsonrpc": "2.0", **message}).encode())
+
+    def write(self, body):
         with self._writing:
             self.process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
             self.process.stdin.flush()
@@ -153,6 +165,9 @@ class Client:
 
     def _handle(self, message):
         method, params = message.get("method"), message.get("params")
+        if method is None and message["id"] is None:
+            self.unasked.append(message)
+            return
         if method is None:
             future = self._pending.pop(message["id"])
             if "error" in message:
@@ -163,7 +178,9 @@ class Client:
         self.notifications.append((method, params))
         if method == "textDocument/publishDiagnostics":
             self.diagnostics[params["uri"]] = params["diagnostics"]
-        if "id" in message and not self.process.stdin.closed:
+        if "id" in message and method in self.replies:
+            self._send({"id": message["id"], **self.replies[method]})
+        elif "id" in message and not self.process.stdin.closed:
             asked = params["items"] if method == "workspace/configuration" else None
             result = asked and [self.settings(item["scopeUri"]) for item in asked]
             self._send(
@@ -176,6 +193,15 @@ class Client:
 
 def line_range(first, last):
     return {"start": {"line": first, "character": 0}, "end": {"line": last, "character": 0}}
+
+
+def apply_edits(text, edits):
+    """For ASCII text."""
+    starts = [0, *itertools.accumulate(map(len, text.splitlines(keepends=True)))]
+    for edit in reversed(edits):
+        start, end = (starts[at["line"]] + at["character"] for at in (edit["range"]["start"], edit["range"]["end"]))
+        text = text[:start] + edit["newText"] + text[end:]
+    return text
 
 
 def _refuse(constant):

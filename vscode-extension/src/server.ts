@@ -46,7 +46,6 @@ export class Server implements vscode.Disposable {
   readonly jobs = new Jobs();
   private whyOff = NOT_FOUND;
   private starting = Promise.resolve();
-  private readonly watcher = vscode.workspace.createFileSystemWatcher(`**/*.{py,${NATIVE}}`);
 
   constructor(
     private readonly interpreters: Interpreters,
@@ -101,7 +100,6 @@ export class Server implements vscode.Disposable {
   }
 
   dispose(): void {
-    this.watcher.dispose();
     this.diff.dispose();
     this.changed.dispose();
     this.jobs.dispose();
@@ -173,7 +171,6 @@ export class Server implements vscode.Disposable {
         this.status.fail(message);
         void this.complain();
       }),
-      synchronize: { fileEvents: this.watcher },
       middleware: {
         executeCommand: async (command, args: object[], next): Promise<unknown> => {
           if (command === REPORT_COMMAND) {

@@ -44,6 +44,7 @@ class EditorSettings(Settings):
 
 class Editor:
     def __init__(self, server: LanguageServer) -> None:
+        self.name: str | None = None
         self.initial_settings: Any = None
         self.pushed_settings: Any = None
         self.settings_version = 0
@@ -66,6 +67,13 @@ class Editor:
     def has_lenses(self) -> bool:
         """Without them a message is the only prompt way to show how a run ended, and each replaces the last."""
         return self.can("text_document.code_lens")
+
+    @property
+    def has_markdown(self) -> bool:
+        """The first format is the one that the editor prefers."""
+        documents = self._server.client_capabilities.text_document
+        formats = documents and documents.hover and documents.hover.content_format
+        return bool(formats and formats[0] == types.MarkupKind.Markdown)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -116,6 +124,38 @@ class Editor:
         if self.can("workspace.inlay_hint.refresh_support"):
             self._server.workspace_inlay_hint_refresh(None)
 
+    async def watch(self, watchers: list[types.FileSystemWatcher]) -> str | None:
+        """Asks the editor to report changes to files, if it can. Returns the id to `unwatch`."""
+        if not self.can("workspace.did_change_watched_files.dynamic_registration"):
+            return None
+        options = types.DidChangeWatchedFilesRegistrationOptions(watchers)
+        wanted = types.Registration(str(uuid.uuid4()), types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
+        await self._ask(self._server.client_register_capability_async(types.RegistrationParams([wanted])))
+        return wanted.id
+
+    async def unwatch(self, registration: str) -> None:
+        unwanted = types.Unregistration(registration, types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
+        await self._ask(self._server.client_unregister_capability_async(types.UnregistrationParams([unwanted])))
+
+    def adapt_edit(self, edit: types.WorkspaceEdit) -> types.WorkspaceEdit:
+        """With each document's own line endings, and its version if the editor can refuse an edit of older text."""
+        changes = []
+        for uri, edits in (edit.changes or {}).items():
+            document = self._server.workspace.get_text_document(uri)
+            if document.version is not None and "\r\n" in document.source:
+                edits = [types.TextEdit(each.range, each.new_text.replace("\n", "\r\n")) for each in edits]
+            changes.append((types.OptionalVersionedTextDocumentIdentifier(uri, document.version), edits))
+        if self.can("workspace.workspace_edit.document_changes"):
+            return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(*each) for each in changes])
+        return types.WorkspaceEdit(changes={identifier.uri: edits for identifier, edits in changes})
+
+    async def apply(self, title: str, edit: types.WorkspaceEdit) -> bool:
+        if not self.can("workspace.apply_edit"):
+            return False
+        params = types.ApplyWorkspaceEditParams(self.adapt_edit(edit), title)
+        answer = await self._ask(self._server.workspace_apply_edit_async(params))
+        return bool(answer and answer.applied)
+
     def publish(self, diagnostics: dict[str, list[types.Diagnostic]]) -> None:
         for uri in diagnostics.keys() | self._published.keys():
             if diagnostics.get(uri, []) != self._published.get(uri, []):
@@ -158,10 +198,11 @@ class Editor:
         return await self.choose(host.question, [TRUST, "Cancel"], CONSENT_SECONDS, types.MessageType.Error) == TRUST
 
     async def show_file(self, path: Path, summary: str = "") -> None:
-        """Asked of every editor: Helix opens files without saying that it can, and would cut a message's path off."""
-        is_promised = self.can("window.show_document.support")
-        request = self._server.window_show_document_async(types.ShowDocumentParams(path.as_uri()))
-        shown = await self._ask(request, ANSWER_SECONDS if is_promised else UNPROMISED_SECONDS)
+        """Helix is asked too: it opens files without saying that it can, and would cut a message's path off."""
+        is_promised, shown = self.can("window.show_document.support"), None
+        if is_promised or self.name == "helix":
+            request = self._server.window_show_document_async(types.ShowDocumentParams(path.as_uri()))
+            shown = await self._ask(request, ANSWER_SECONDS if is_promised else UNPROMISED_SECONDS)
         if not is_promised and not (shown and shown.success):
             self.tell(f"{summary}. See {path}" if summary else f"See {path}")
 
@@ -181,11 +222,12 @@ class Editor:
 
     @contextlib.asynccontextmanager
     async def progress(self, title: str, cancel: Callable[[], object]) -> AsyncIterator[Callable[[str, float], None]]:
-        if not self.can("window.work_done_progress"):
+        bar, token = self._server.work_done_progress, str(uuid.uuid4())
+        if self.can("window.work_done_progress"):
+            await self._ask(bar.create_async(token))
+        if token not in bar.tokens:  # the editor has not accepted it
             yield lambda *_: None
             return
-        bar, token = self._server.work_done_progress, str(uuid.uuid4())
-        await self._ask(bar.create_async(token))
         bar.begin(token, types.WorkDoneProgressBegin(title, cancellable=True, percentage=0))
         bar.tokens[token].add_done_callback(lambda future: cancel() if future.cancelled() else None)
         try:

@@ -25,7 +25,11 @@ _DEFINED_NAME = re.compile(r"\s*(?:(?:async\s+)?def|class)\s+([^\s(\[:]+)")
 
 def path_of(uri: str) -> Path | None:
     """One path for every spelling of a file's URI, or None if it names no file."""
-    parts = urlsplit(uri)
+    try:
+        parts = urlsplit(uri)
+        os.fsencode(uri)
+    except ValueError:
+        return None
     if parts.scheme != "file":
         return None
     path = unquote(parts.path)
@@ -93,6 +97,8 @@ class Document:
 
     def position(self, line: int, column: int | None = None) -> types.Position:
         """The LSP position of a line (from 1) and a column in code points. The column defaults to the line's end."""
+        if line > len(self.lines):  # after a last line that has no newline
+            return self.position(len(self.lines))
         before = self.lines[line - 1][:column]
         if self._encoding == types.PositionEncodingKind.Utf32:
             return types.Position(line - 1, len(before))

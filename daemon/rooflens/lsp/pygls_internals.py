@@ -1,4 +1,4 @@
-"""The two places that need pygls's private table of requests. pygls 2.1 and 3 have it, and no public way to it."""
+"""Two uses of pygls's private table of requests. pygls 2.1 and 3 have it, and no public way to it."""
 
 from __future__ import annotations
 

@@ -14,9 +14,12 @@ from pygls.lsp.server import LanguageServer
 
 import rooflens
 from rooflens.errors import CannotRun
-from rooflens.lsp.commands import baselines, hardware, profile, targets, trace
+from rooflens.lsp import capabilities
+from rooflens.lsp.commands import baselines, edits, hardware, profile, targets, trace
 from rooflens.lsp.commands.arguments import Arguments
+from rooflens.lsp.documents import path_of
 from rooflens.lsp.features import capture, hovers, kernels, lenses, profile_marks, resources, traces
+from rooflens.lsp.protocol import CheckedProtocol, CheckedServer, hide_parse_tracebacks
 from rooflens.lsp.pygls_internals import follow_cancellation
 from rooflens.lsp.queue import QUEUE
 from rooflens.lsp.session import Session
@@ -36,7 +39,9 @@ _Handler = Callable[[Arguments], Awaitable[Response]]
 
 def create_server() -> LanguageServer:
     # Whole texts: pygls splits lines at form feeds too, which corrupts incremental edits.
-    server = LanguageServer("rooflens", rooflens.__version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)
+    server = CheckedServer(
+        "rooflens", rooflens.__version__, types.TextDocumentSyncKind.Full, protocol_cls=CheckedProtocol
+    )
     session = Session(server)
     _add_lifecycle(server, session)
     _add_synchronization(server, session)
@@ -79,16 +84,22 @@ def _add_commands(server: LanguageServer, session: Session) -> None:
     add(kernels.EXPRESSION, partial(trace.expression, tools), ExpressionResponse, quiet=True)
     add(QUEUE, session.queue.add_all, QueueResponse)
     add(kernels.CANCEL, session.queue.cancel, CancelResponse, quiet=True)
+    add(capabilities.APPLY_ACTION, partial(edits.apply_action, tools), Response)
 
 
 def _add_lifecycle(server: LanguageServer, session: Session) -> None:
     @server.feature(types.INITIALIZE)
     def initialize(params: types.InitializeParams) -> None:
+        session.editor.name = params.client_info.name if params.client_info else None
         session.editor.initial_settings = params.initialization_options
         session.start()
         # An editor outside our container has an id that means nothing here.
         if params.process_id and os.name == "posix" and _exists(params.process_id):
             session.editor.in_background(_exit_after(params.process_id))
+
+    @server.feature(types.INITIALIZED)
+    def initialized(_: types.InitializedParams) -> None:
+        session.watcher.start()
 
     @server.feature(types.SHUTDOWN)
     async def shutdown(_: None) -> None:
@@ -129,8 +140,8 @@ def _add_synchronization(server: LanguageServer, session: Session) -> None:
 
     @server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
     def changed_on_disk(params: types.DidChangeWatchedFilesParams) -> None:
-        for change in params.changes:
-            session.touch(change.uri)
+        for path in filter(None, (path_of(change.uri) for change in params.changes)):
+            session.touch(path)
 
 
 def _add_views(server: LanguageServer, session: Session) -> None:
@@ -152,13 +163,15 @@ def _add_views(server: LanguageServer, session: Session) -> None:
         if document is None:
             return None
         context = session.editor.context(document.path, {})
-        return hovers.hover(state, document, at) or await traces.hover(session.queries, context, document, at)
+        found = hovers.hover(state, document, at) or await traces.hover(session.queries, context, document, at)
+        return capabilities.adapt_hover(session.editor, found)
 
     @server.feature(types.TEXT_DOCUMENT_CODE_ACTION)
-    def actions(params: types.CodeActionParams) -> list[types.CodeAction]:
+    def actions(params: types.CodeActionParams) -> list[types.CodeAction] | list[types.Command]:
         document = session.document(params.text_document.uri)
         found = kernels.actions(state, document, params.range, running(document.path)) if document else []
-        return [action for action in found if not params.context.only or action.kind in params.context.only]
+        wanted = [action for action in found if not params.context.only or action.kind in params.context.only]
+        return capabilities.adapt_actions(session.editor, wanted, params.text_document.uri, params.range)
 
 
 def _exists(pid: int) -> bool:
@@ -181,6 +194,7 @@ async def _exit_after(pid: int) -> None:
 def serve() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
     logging.getLogger("rooflens").setLevel(logging.INFO)
+    hide_parse_tracebacks()
     messages = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print goes to the log, not into the protocol
     server = create_server()

@@ -24,6 +24,7 @@ from rooflens.lsp.state import SessionState
 from rooflens.lsp.status import Status
 from rooflens.lsp.stored_compilations import StoredCompilations
 from rooflens.lsp.stored_results import StoredResults
+from rooflens.lsp.watching import PROJECT_FILE, SHARED_BASELINES, FileWatcher
 from rooflens.lsp.workspace import WorkspaceIndex
 from rooflens.service.facade import Service
 from rooflens.service.jobs.fanout import together
@@ -51,6 +52,7 @@ class Session:
         self.reports = ReportCommands(self.tools, self.workspace, self.job_list)
         self.queue = BenchQueue(self.tools, self.job_list, self.bench, self.workspace, self.stored)
         self.on_save = OnSave(self.editor, self.state, self.queue)
+        self.watcher = FileWatcher(self.editor, self.state, self.touch)
         self._server = server
         self._pause: asyncio.TimerHandle | None = None
         self._touched: set[Path] = set()
@@ -71,6 +73,7 @@ class Session:
             self.stored.open(document.path)
             self.compilations.open(document)
             self.on_save.remember(document)
+            self.watcher.update()
 
     def save(self, uri: str) -> None:
         if path := path_of(uri):
@@ -83,7 +86,7 @@ class Session:
             known = self.state.documents.get(path)
             encoding = self._server.workspace.position_encoding or "utf-16"
             self.state.documents[path] = known.edited(text) if known else Document(uri, path, text, encoding)
-            self.touch(uri)
+            self.touch(path)
 
     def close(self, uri: str) -> None:
         if path := path_of(uri):
@@ -91,20 +94,20 @@ class Session:
             self._next_warming.pop(path, None)
             self.on_save.closed(path)
             self.status.closed(path)
-            self.touch(uri)
+            self.touch(path)
 
-    def touch(self, uri: str) -> None:
+    def touch(self, path: Path) -> None:
         """A file has changed. What follows from that waits for a pause in the typing."""
-        if path := path_of(uri):
-            self._touched.add(path)
-            if self._pause:
-                self._pause.cancel()
-            self._pause = asyncio.get_running_loop().call_later(TYPING_PAUSE_SECONDS, self._settle)
+        self._touched.add(path)
+        if self._pause:
+            self._pause.cancel()
+        self._pause = asyncio.get_running_loop().call_later(TYPING_PAUSE_SECONDS, self._settle)
 
     def show(self) -> None:
         self.editor.publish(diagnostics.collect(self.state))
         self.editor.refresh()
         self.workspace.announce()
+        self.watcher.update()
 
     async def reconfigure(self) -> None:
         self.status.forget()
@@ -128,6 +131,10 @@ class Session:
         if any(map(self.state.concerns, touched)):
             self.editor.refresh()
         self.workspace.touch(touched)
+        if any(path.name == PROJECT_FILE for path in touched):
+            self.editor.in_background(self.reconfigure())
+        if any(f"/{SHARED_BASELINES}/" in str(path) for path in touched) and not self.jobs.is_busy():
+            self.editor.in_background(self.stored.catch_up())
         for path in touched & self.state.documents.keys():
             document = self.state.documents[path]
             if document.outline.kernels and time.monotonic() >= self._next_warming.get(path, 0.0):

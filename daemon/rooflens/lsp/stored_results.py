@@ -39,11 +39,15 @@ class StoredResults:
     async def follow(self, is_busy: Callable[[], bool]) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            for path in [] if is_busy() else list(filter(self._may_have_kernels, self._state.documents)):
-                now = await asyncio.to_thread(self._queries.revision, path)
-                if self._seen.get(path) != now:
-                    self._seen[path] = now
-                    await self.reload(path)
+            if not is_busy():
+                await self.catch_up()
+
+    async def catch_up(self) -> None:
+        for path in list(filter(self._may_have_kernels, self._state.documents)):
+            now = await asyncio.to_thread(self._queries.revision, path)
+            if self._seen.get(path) != now:
+                self._seen[path] = now
+                await self.reload(path)
 
     def _may_have_kernels(self, path: Path) -> bool:
         return bool(possible_kinds(self._state.documents[path].text))

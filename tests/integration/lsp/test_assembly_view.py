@@ -9,7 +9,7 @@ import pytest
 from rigs import compiler_cases
 from rigs import machine_code_cases as cases
 from rigs.kernels import kernel
-from rigs.lsp import PATIENCE, wait_for
+from rigs.lsp import PATIENCE, VSCODE_LIKE, wait_for
 from rigs.versions import write
 from rooflens.worker.common.tools import find_tool
 
@@ -26,7 +26,9 @@ def settings():
 
 @pytest.fixture
 def client(connect, settings, home):
-    return connect(settings=lambda _: settings)
+    return connect(
+        settings=lambda _: settings, capabilities={**VSCODE_LIKE, "window": {"showDocument": {"support": True}}}
+    )
 
 
 def press(client, path, title):

@@ -255,7 +255,7 @@ def test_two_folders_have_two_interpreters(connect, tmp_path):
 def test_an_editor_without_lenses_gets_a_message(connect, file):
     client = connect(capabilities={})
     client.open(file)
-    command = client.actions(file, DEF_LINE)[0]["command"]
+    command = client.actions(file, DEF_LINE)[0]
     client.execute(command["command"], *command["arguments"]).result(120)
     assert "% of roofline" in client.received("window/showMessage")[-1]["message"]
     assert not client.received("$/progress") and not client.received("workspace/codeLens/refresh")

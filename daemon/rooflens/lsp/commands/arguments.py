@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rooflens.errors import CannotRun, explain_invalid
 from rooflens.lsp.documents import path_of
 from rooflens.service.requests import Subject
 
+_Index = Annotated[int, Field(ge=0, lt=2**31)]
 _PATHS = ("problem", "file", "compare", "cwd")
 # A command link in a document must not be able to name a program, so the first two are not taken from an editor.
 _NOT_FROM_ARGUMENTS = ("python", "flags", "subject", "paths", "files", "profiles", "history", "table", "job", "folder")
@@ -23,8 +25,10 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
     uri: str | None = None
     kernel: str | None = None
-    line: int | None = None  # from 0, as in LSP
-    character: int = 0
+    function: str | None = None
+    line: _Index | None = None  # from 0, as in LSP
+    end_line: _Index | None = None
+    character: _Index = 0
     show: bool = True
     rescan: bool = False
 
@@ -40,7 +44,7 @@ class Arguments(BaseModel):
         return path_of(self.uri) if self.uri else None
 
     def get(self, name: str) -> Any:
-        return (self.model_extra or {}).get(name)
+        return dict(self).get(name)
 
     def subject(self) -> Subject:
         if self.uri is None:
@@ -60,6 +64,17 @@ class Arguments(BaseModel):
 
 def resolve(given: str, folder: Path) -> Path:
     path = path_of(given) if given.startswith("file:") else folder / os.path.expanduser(given)
-    if path is None or "\0" in given:
-        raise CannotRun(f"{given!r} names no file. Give a path, or a file: URI.")
+    if path is None or not _is_possible(path):
+        raise CannotRun(f"{given[:200]!r} names no file. Give a path, or a file: URI.")
     return path
+
+
+def _is_possible(path: Path) -> bool:
+    """Whether a file could have this name."""
+    try:
+        path.stat()
+    except OSError as error:
+        return error.errno != errno.ENAMETOOLONG
+    except ValueError:
+        return False
+    return True
