@@ -61,7 +61,7 @@ def test_neovim(start, tmp_path):
     neovim.shows(r"\nstale · correct")
     neovim.act("Benchmark this kernel")
     neovim.shows(r"def k\(x\): largest error 1.*■")  # the hint is renewed with no edit, and beside it is the diagnostic
-    neovim.shows(r"\nwrong: ")  # and so is the lens
+    neovim.shows(r"\n *wrong: ")  # and so is the lens
 
     with held(tmp_path) as hanging:
         neovim.act("Benchmark this kernel")
@@ -69,7 +69,7 @@ def test_neovim(start, tmp_path):
         neovim.shows("Running…")
         neovim.shows(r"\ngpu-box: k: ")  # its progress
         neovim.press(":RooflensCancel", "Enter")
-        neovim.shows(r"\nwrong: ")
+        neovim.shows(r"\n *wrong: ")
     neovim.quit()
 
 
