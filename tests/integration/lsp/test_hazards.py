@@ -21,7 +21,7 @@ def test_the_figures_come_first_and_survive_a_cancelled_search(connect, home, tm
     client.open(path, text)
     answer = client.click(path)
     wait_for(lambda: "Looking for hazards… click to cancel" in client.titles(path))
-    assert "· correct" in client.titles(path)[1] and "breaks" not in client.titles(path)[1]
+    assert "correct · " in client.titles(path)[1] and "breaks" not in client.titles(path)[1]
     client.press(path, "Looking for hazards")
     assert answer.result(PATIENCE)["results"][0]["median_us"] and len(client.titles(path)) == 2
 

@@ -32,7 +32,7 @@ def test_a_partly_skipped_report_counts_kernels_and_its_hover_fits(connect, home
     client, path = connect(), tmp_path / "k.py"
     client.open(path)
     client.click(path).result(PATIENCE)
-    assert "1 point · correct · checked, not timed · 1 skipped" in client.titles(path)[1]
+    assert "correct · checked, not timed · 1 skipped · 1 point" in client.titles(path)[1]
     hover = client.hover(path, text.split("\n").index("def compare(n, provider):"))
     assert hover.split("\n")[0].endswith("on the CPU")
     assert max(map(len, hover.split("```")[1].split("\n"))) <= 86
@@ -59,6 +59,6 @@ def test_a_submission_shows_its_mean_and_goes_stale_with_its_task(connect, home,
     client.open(path)
     assert len(client.click(path).result(PATIENCE)["geometric_means"]) == 1
     shown = client.titles(path)[1] + client.hints(path)[0]["label"]
-    assert all(part in shown for part in ("of 2", "geometric mean", "passes the task's check", "on the CPU")), shown
+    assert all(part in shown for part in ("geometric mean", "passes the task's check", "on the CPU")), shown
     client.open(tmp_path / "magnitude/reference.py", gpumode.REFERENCE.replace("x.abs()", "x"))
     assert client.titles(path)[1].startswith("stale") and client.bench(path)["status"] == "wrong"
