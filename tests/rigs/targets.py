@@ -61,7 +61,7 @@ def stop(process):
 
 
 class Sshd:
-    def __init__(self, folder, key=None):
+    def __init__(self, folder, key=None, settings=""):
         folder.mkdir(parents=True, exist_ok=True)
         self.home, self.port = folder / "home", free_port()
         self.home.mkdir()
@@ -73,7 +73,7 @@ class Sshd:
         (folder / "config").write_text(
             f"ListenAddress 127.0.0.1\nPort {self.port}\nHostKey {host_key}\nAuthorizedKeysFile {self.authorized}\n"
             "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
-            f"PermitRootLogin prohibit-password\nSetEnv HOME={self.home} CUDA_VISIBLE_DEVICES=\n"
+            f"PermitRootLogin prohibit-password\nSetEnv HOME={self.home} CUDA_VISIBLE_DEVICES=\n{settings}"
         )
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)

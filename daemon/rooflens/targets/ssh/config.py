@@ -1,4 +1,4 @@
-"""The user's ssh config: where it is, and which hosts it names."""
+"""Lists the hosts that the user's ssh config names, to offer them as targets. `ssh -G` cannot list them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,9 @@ MOST_FILES = 200
 _ENTRY = re.compile(r"^[ \t]*(host|include)[ \t=]+(.*)", re.IGNORECASE | re.MULTILINE)
 
 
-def files(named: str | None) -> list[str]:
-    path = os.path.expanduser(named or "~/.ssh/config")
-    return [path] if named or os.path.isfile(path) else []
-
-
 def aliases() -> list[str]:
     """The host aliases in the ssh config, without wildcard patterns."""
-    pending, found = files(None), []
+    pending, found = [os.path.expanduser("~/.ssh/config")], []
     seen: set[str] = set()
     while pending and len(seen) < MOST_FILES:
         path = pending.pop(0)

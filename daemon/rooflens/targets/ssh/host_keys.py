@@ -3,65 +3,59 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import shlex
 from pathlib import Path
-from typing import cast
 
 import asyncssh
 
 from rooflens.errors import TargetFault
 from rooflens.targets.link import UnknownHost
-
-_USUAL = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"]
-_GLOBAL = ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"]
-_SSH_PORT = 22
+from rooflens.targets.ssh.resolve import SSH_PORT, HostConfig
 
 
 class HostKeys(asyncssh.SSHClient):
     """The known keys of one host. Also holds the key that the host offered, if that key was not trusted."""
 
-    def __init__(self, options: asyncssh.SSHClientConnectionOptions, named: str | None) -> None:
-        config = options.config
-        own = [named] if named else cast(list[str], config.get("UserKnownHostsFile", []))
-        # A known_hosts of /dev/null means "do not check", which Rooflens does not allow.
-        own = [path for path in own if path != os.devnull] or _USUAL
-        files = [*own, *cast(list[str], config.get("GlobalKnownHostsFile", _GLOBAL))]
-        self._files = [Path(path).expanduser() for path in files]
-        # An alias appears in known_hosts with no port.
-        self._host, self._port = (
-            (options.host_key_alias, _SSH_PORT) if options.host_key_alias else (options.host, options.port)
-        )
+    def __init__(self, config: HostConfig, printed: str) -> None:
+        """`printed` is the output of its KnownHostsCommand."""
+        self._config = config
+        self._files = list(map(Path, config.known_hosts_files))
+        self._printed = _parse(printed)
+        self.name = config.known_as
         self.offered: asyncssh.SSHKey | None = None
-
-    @property
-    def name(self) -> str:
-        """The host's name as known_hosts spells it."""
-        return self._host if self._port == _SSH_PORT else f"[{self._host}]:{self._port}"
 
     def trusted(self) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
         """Host keys, certificate authorities and revoked keys."""
-        found = [_known(file).match(self.name, "", None) for file in self._files]
-        hosts, authorities = [key for each in found for key in each[0]], [key for each in found for key in each[1]]
-        revoked = [key for each in found for key in each[2]]
-        if self._port != _SSH_PORT:  # an authority or a revocation for the host holds on all of its ports
-            for each in (_known(file).match(self._host, "", None) for file in self._files):
-                authorities += each[1]
-                revoked += each[2]
+        hosts, authorities, revoked = self._match(self.name)
+        if self._config.port != SSH_PORT:  # an authority or a revocation for the host holds on all of its ports
+            _, more_authorities, more_revoked = self._match(self._config.key_host)
+            authorities += more_authorities
+            revoked += more_revoked
         return hosts, authorities, revoked
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        """As in ssh, a host with no key on record for its port may have the one that is on record with no port."""
         self.offered = key
-        return False
+        return not self._match(self.name)[0] and key in self._match(self._config.key_host)[0]
+
+    def _match(self, name: str) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
+        found = [known.match(name, "", None) for known in (*map(_known, self._files), self._printed)]
+        return (
+            [key for each in found for key in each[0]],
+            [key for each in found for key in each[1]],
+            [key for each in found for key in each[2]],
+        )
 
     def unknown(self) -> UnknownHost:
         """Describes the unknown key for a prompt. Raises if another key is on record, or this one cannot be trusted."""
         holding = next((file for file in self._files if _known(file).match(self.name, "", None)[0]), None)
         offered = f" It now offers {self.offered.get_fingerprint()}." if self.offered else ""
-        if holding:
+        if holding or self._match(self.name)[0]:
+            remedy = f"run `ssh-keygen -R '{self.name}' -f {shlex.quote(str(holding))}`"
             raise TargetFault(
                 f"The host key of {self.name} has changed, so the connection is refused.{offered} Someone may be "
-                f"intercepting it. If the machine was reinstalled, check that with its owner and run "
-                f"`ssh-keygen -R '{self.name}' -f {holding}`."
+                f"intercepting it. If the machine was reinstalled, check that with its owner and "
+                f"{remedy if holding else 'correct what KnownHostsCommand prints'}."
             )
         if self.offered is None:
             raise TargetFault(f"The host key of {self.name} is revoked or badly signed. Ask the machine's owner.")
@@ -82,9 +76,15 @@ class HostKeys(asyncssh.SSHClient):
 
 
 def _known(file: Path) -> asyncssh.SSHKnownHosts:
+    try:
+        return _parse(file.read_text("utf-8-sig", "replace"))
+    except OSError:
+        return _parse("")
+
+
+def _parse(text: str) -> asyncssh.SSHKnownHosts:
     known = asyncssh.SSHKnownHosts()
-    with contextlib.suppress(OSError):
-        for line in file.read_text("utf-8-sig", "replace").splitlines():
-            with contextlib.suppress(ValueError):  # skip a bad line, as OpenSSH does
-                known.load(line)
+    for line in text.splitlines():
+        with contextlib.suppress(ValueError):  # skip a bad line, as OpenSSH does
+            known.load(line)
     return known

@@ -1,56 +1,46 @@
-"""Builds asyncssh's options for one host, reading the ssh config as leniently as OpenSSH does."""
+"""Turns a host's resolved settings into asyncssh's options. asyncssh reads no config file itself."""
 
 from __future__ import annotations
 
-import os
-import re
-from typing import Any, cast
+import socket
+from collections.abc import Sequence
+from typing import Any
 
-from asyncssh import SSHClientConnectionOptions
+from asyncssh.encryption import get_encryption_algs
+from asyncssh.kex import get_kex_algs
+from asyncssh.mac import get_mac_algs
 
-from rooflens.errors import TargetFault
-from rooflens.targets.ssh import config as ssh_config
-from rooflens.targets.target import Target
+from rooflens.targets.ssh.resolve import HostConfig
 from rooflens.worker.protocol.transfer import MISSED_HEARTBEATS
 
-_ADDRESS = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d{1,5}))?")
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
-def settings_for(target: Target, address: str, is_last: bool) -> tuple[dict[str, Any], SSHClientConnectionOptions]:
-    """The arguments for `connect`, and the resolved options. A jump host (not `is_last`) uses only the ssh config."""
-    parts = _ADDRESS.fullmatch(address)
-    host, user, port = (
-        (parts["bracketed"] or parts["host"], parts["user"], parts["port"])
-        if parts
-        else (address.rpartition("@")[2], address.rpartition("@")[0], None)  # IPv6, with no brackets
-    )
-    settings: dict[str, Any] = {
-        "host": host,
-        "username": user or (),
-        "port": (is_last and target.port) or int(port or 0) or (),
-        "config": ssh_config.files(target.ssh_config),
-        "ignore_encrypted": True,  # the agent has it, or the login is refused with advice
+def connection_options(config: HostConfig, heartbeat: float) -> dict[str, Any]:
+    bind_address = config.get("bindaddress")
+    return {
+        "config": None,
+        "host": config.hostname,
+        "port": config.port,
+        "username": config.user,
+        "host_key_alias": config.get("hostkeyalias") or None,
+        "family": _FAMILIES.get(config.get("addressfamily"), socket.AF_UNSPEC),
+        "local_addr": (bind_address, 0) if bind_address else None,
+        "kex_algs": _supported(config.get("kexalgorithms"), get_kex_algs()),
+        "encryption_algs": _supported(config.get("ciphers"), get_encryption_algs()),
+        "mac_algs": _supported(config.get("macs"), get_mac_algs()),
+        "compression_algs": ["zlib@openssh.com", "none"] if config.is_on("compression") else (),
+        "gss_auth": config.is_on("gssapiauthentication"),
+        "gss_kex": False,  # it would take the place of the host key's check
+        "gss_delegate_creds": config.is_on("gssapidelegatecredentials"),
+        "env": config.values.get("setenv", ()),
+        "send_env": config.values.get("sendenv", ()),
+        "agent_path": None,  # the agent's keys come with the others
         "agent_forwarding": False,
-        "connect_timeout": MISSED_HEARTBEATS * target.heartbeat + 5,
-        "keepalive_interval": target.heartbeat,
+        "keepalive_interval": heartbeat,
         "keepalive_count_max": MISSED_HEARTBEATS - 1,
     }
-    try:
-        config = SSHClientConnectionOptions(**settings, client_keys=None).config
-        named = [target.identity_file] if is_last and target.identity_file else []
-        keys = named or _existing(config.get("IdentityFile", []))
-        # A public key only selects one of the agent's keys. With no keys, the default ones and the agent are tried.
-        settings["client_keys"] = [key for key in keys if config.get("IdentitiesOnly") or not key.endswith(".pub")]
-        settings["client_certs"] = _existing(config.get("CertificateFile", []))
-        if variable := re.fullmatch(r"SSH_AUTH_SOCK|\$(\w+)", str(config.get("IdentityAgent"))):
-            settings["agent_path"] = os.environ.get(variable[1] or variable[0])
-        return settings, SSHClientConnectionOptions(**settings)
-    except (OSError, ValueError) as error:
-        raise TargetFault(
-            f"The SSH settings for {host} cannot be used: {error}. Correct the ssh config or the key, "
-            f'or let ssh itself connect, with launcher = ["ssh", "{host}"] in place of `host`.'
-        ) from error
 
 
-def _existing(paths: object) -> list[str]:
-    return list(filter(os.path.isfile, map(os.path.expanduser, cast(list[str], paths))))
+def _supported(wanted: str, available: Sequence[bytes]) -> list[str]:
+    return [name for name in wanted.split(",") if name.encode() in available]

@@ -14,8 +14,12 @@ from rooflens.errors import TargetFault
 from rooflens.targets import launch
 from rooflens.targets.link import Consent, Link
 from rooflens.targets.ssh.host_keys import HostKeys
-from rooflens.targets.ssh.options import settings_for
+from rooflens.targets.ssh.identities import key_pairs
+from rooflens.targets.ssh.options import connection_options
+from rooflens.targets.ssh.proxy import ProxyCommand
+from rooflens.targets.ssh.resolve import HostConfig, printed_host_keys, resolve
 from rooflens.targets.target import Target
+from rooflens.worker.protocol.transfer import MISSED_HEARTBEATS
 
 MOST_JUMPS = 8
 
@@ -57,11 +61,14 @@ class _Route:
         self._target = target
         self._consent = consent
         self._connections: list[asyncssh.SSHClientConnection] = []
+        self._proxies: list[ProxyCommand] = []
         self._hops = 0
 
     def abort(self) -> None:
         for connection in reversed(self._connections):
             connection.abort()
+        for proxy in self._proxies:
+            proxy.close()
 
     async def connect(
         self, address: str, through: asyncssh.SSHClientConnection | None, is_last: bool = False
@@ -69,26 +76,45 @@ class _Route:
         self._hops += 1
         if self._hops > MOST_JUMPS:
             raise TargetFault(f"The ssh config's ProxyJump goes round in a circle at {address}. Correct it.")
-        settings, options = await asyncio.to_thread(settings_for, self._target, address, is_last)
-        if through is None and isinstance(options.tunnel, str):
-            for hop in options.tunnel.split(","):
-                through = await self.connect(hop.strip(), through)
-        where = f"{address} ({options.host}, port {options.port})" if address != options.host else address
+        config = await resolve(self._target, address, is_last)
+        if through is None:  # as in ssh, only the first of a list of jump hosts is reached as its own config says
+            for hop in config.jump_hosts:
+                through = await self.connect(hop, through)
+        where = f"{address} ({config.hostname}, port {config.port})" if address != config.hostname else address
         where = where if is_last else f"the jump host {where}"
-        keys = HostKeys(options, self._target.known_hosts)
-        while True:
-            keys.offered = None
-            try:
-                connection = await asyncssh.connect(
-                    **settings, tunnel=through, known_hosts=keys.trusted(), client_factory=lambda: keys
+        keys = HostKeys(config, await printed_host_keys(config))
+        while not (connection := await self._attempt(config, keys, through, where)):
+            await self._ask(keys)
+        self._connections.append(connection)
+        return connection
+
+    async def _attempt(
+        self, config: HostConfig, keys: HostKeys, through: asyncssh.SSHClientConnection | None, where: str
+    ) -> asyncssh.SSHClientConnection | None:
+        """None if the host's key is not trusted."""
+        options, proxy = connection_options(config, self._target.heartbeat), None
+        keys.offered = None
+
+        async def log_in() -> asyncssh.SSHClientConnection:
+            async with key_pairs(config) as pairs:
+                return await asyncssh.connect(
+                    **options,
+                    tunnel=through,
+                    sock=await proxy.connect() if proxy else None,
+                    client_keys=pairs or None,
+                    known_hosts=keys.trusted(),
+                    client_factory=lambda: keys,
                 )
-            except (asyncssh.Error, OSError, asyncio.TimeoutError, ValueError) as error:
-                if not (isinstance(error, asyncssh.HostKeyNotVerifiable) or "matching host key" in str(error)):
-                    raise TargetFault(_explain(error, where, options.username, settings["connect_timeout"])) from error
-                await self._ask(keys)
-            else:
-                self._connections.append(connection)
-                return connection
+
+        seconds = max(MISSED_HEARTBEATS * self._target.heartbeat + 5, config.connect_timeout)
+        try:
+            if through is None and config.proxy_command:
+                self._proxies.append(proxy := ProxyCommand(config.proxy_command, config.is_on("proxyusefdpass")))
+            return await asyncio.wait_for(log_in(), seconds)
+        except (asyncssh.Error, OSError, asyncio.TimeoutError, ValueError) as error:
+            if isinstance(error, asyncssh.HostKeyNotVerifiable) or "matching host key" in str(error):
+                return None
+            raise TargetFault(_explain(error, where, config.user, seconds, proxy)) from error
 
     async def _ask(self, keys: HostKeys) -> None:
         unknown = keys.unknown()
@@ -101,7 +127,7 @@ class _Route:
         keys.remember()
 
 
-def _explain(error: Exception, where: str, user: str, seconds: float) -> str:
+def _explain(error: Exception, where: str, user: str, seconds: float, proxy: ProxyCommand | None) -> str:
     if isinstance(error, asyncssh.PermissionDenied):
         return (
             f"Logging in to {where} as {user} was refused. Check the user and `identity_file`, and load a key that "
@@ -113,4 +139,8 @@ def _explain(error: Exception, where: str, user: str, seconds: float) -> str:
         cause = "there is no host of that name"
     else:
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
-    return f"Connecting to {where} failed: {cause.rstrip('.')}. Check the host and port, that it is on, and any VPN."
+    advice = "Check the host and port, that it is on, and any VPN."
+    if proxy:
+        said = f" It said: {said.rstrip('.')}." if (said := proxy.complaints()) else ""
+        advice = f"Check its ProxyCommand, `{proxy.command}`.{said}"
+    return f"Connecting to {where} failed: {cause.rstrip('.')}. {advice}"
