@@ -10,13 +10,14 @@ from typing import Any
 
 from rooflens.errors import CannotRun
 from rooflens.model.results import BenchReport, Result
-from rooflens.present import notebook
+from rooflens.present import notebook, text
 from rooflens.present.export.files import FORMATS, ReportFiles
 from rooflens.present.terminal.bench import report_text
 from rooflens.service import blocking
 from rooflens.service.bench.live import live_result
 from rooflens.service.context import Context, Observer
 from rooflens.service.requests import BenchRequest
+from rooflens.worker.protocol import WAITING_FOR_DEVICE
 
 FLAGS = (
     "against",
@@ -57,6 +58,10 @@ class PrintableReport(BenchReport):
 
 
 class _Output(Observer):
+    def progress(self, message: str, fraction: float) -> None:
+        if WAITING_FOR_DEVICE in message:
+            print(f"rooflens: {text.one_line(message)}", file=sys.stderr)
+
     def output(self, printed: str, label: str) -> None:
         sys.stderr.write(printed)
 

@@ -20,6 +20,7 @@ from rooflens.service import blocking
 from rooflens.service.context import Context, Observer
 from rooflens.service.requests import Request
 from rooflens.targets.startup import IN_THE_QUEUE
+from rooflens.worker.protocol import WAITING_FOR_DEVICE
 
 Show = Callable[[Any], str]
 
@@ -54,15 +55,21 @@ def leave(response: Response) -> NoReturn:
     raise typer.Exit(response.exit_status)
 
 
+def is_long_wait(message: str) -> bool:
+    """Such a message gets a whole line that stays. A log would otherwise show only a long gap."""
+    return IN_THE_QUEUE in message or WAITING_FOR_DEVICE in message
+
+
 class _StatusLine(Observer):
     def __init__(self) -> None:
         self._clear = "\r\x1b[K" if sys.stderr.isatty() else ""
 
     def progress(self, message: str, fraction: float) -> None:
-        if self._clear:
-            print(self._clear + text.one_line(message, 79), end="", file=sys.stderr, flush=True)
-        elif IN_THE_QUEUE in message:  # or a log shows only a long gap
-            print(text.one_line(message), file=sys.stderr)
+        if is_long_wait(message):
+            print(self._clear + text.one_line(message), file=sys.stderr)
+        elif self._clear:
+            room = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1  # a line that wraps cannot be cleared
+            print(self._clear + text.one_line(message, room), end="", file=sys.stderr, flush=True)
 
     def output(self, printed: str, label: str) -> None:
         print(

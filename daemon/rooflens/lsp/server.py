@@ -29,6 +29,7 @@ from rooflens.model.results import BenchReport
 from rooflens.model.targets import TargetsResponse
 from rooflens.model.trace import ExpressionResponse, TraceResponse
 from rooflens.service.requests import InvalidRequest
+from rooflens.worker.common import working_folder
 
 EDITOR_POLL_SECONDS = 2.0
 _Handler = Callable[[Arguments], Awaitable[Response]]
@@ -178,11 +179,23 @@ async def _exit_after(pid: int) -> None:
     os._exit(1)  # workers end when their input does
 
 
+def _follow_working_folder(server: LanguageServer) -> None:
+    """The daemon starts in the project's folder, which may be deleted and made again while it lives."""
+    handle = server.protocol.handle_message
+
+    def handle_in_folder(message: Any) -> None:
+        working_folder.reenter()
+        handle(message)
+
+    vars(server.protocol)["handle_message"] = handle_in_folder
+
+
 def serve() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
     logging.getLogger("rooflens").setLevel(logging.INFO)
     messages = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print goes to the log, not into the protocol
     server = create_server()
+    _follow_working_folder(server)
     gc.freeze()  # or parsing a large file sets the collector walking all of lsprotocol, again and again
     server.start_io(sys.stdin.buffer, messages)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from rooflens.worker.lock import DeviceLock
 from rooflens.worker.locked_device import LockedDevice
 from rooflens.worker.measurement import Measurement
 from rooflens.worker.originals import Originals
-from rooflens.worker.protocol import DECORATOR_OPTIONS, Case, Failed, Measured, Verdict, Work
+from rooflens.worker.protocol import DECORATOR_OPTIONS, Case, Event, Failed, Measured, Stage, Verdict, Work
 
 _NO_SCRATCH = os.devnull  # nothing is mirrored
 
@@ -96,11 +97,16 @@ def _measurement(benchmark: Benchmark, takes_lock: bool) -> Iterator[Measurement
         yield Measurement(benchmark, held, interpreter, Originals(held.device), lambda _: None)
 
 
+def _report_wait(event: Event) -> None:
+    if isinstance(event, Stage) and event.waiting:
+        print(f"rooflens: {event.name}", file=sys.stderr)
+
+
 class _BorrowedLock(DeviceLock):
     """Prepares each device in a way that `stack` undoes."""
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
-        super().__init__(lambda _: None)
+        super().__init__(_report_wait)
         self._stack = stack
 
     def move_to(self, device: devices.Device) -> None:

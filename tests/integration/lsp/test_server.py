@@ -1,5 +1,6 @@
 """The daemon over stdio, with real workers."""
 
+import getpass
 import subprocess
 import sys
 
@@ -298,11 +299,11 @@ def test_nothing_is_left_behind(connect, file, victim):
 def test_a_second_job_waits_for_the_device_without_timing_out(client, connect, file):
     client.open(file, HANGS)
     client.click(file)
-    hung_job(file.parent)
+    holder = f"waiting for another job on cpu: pid {hung_job(file.parent).pid} of {getpass.getuser()}, rooflens bench"
     second = connect(settings=lambda _: {"timeout": 2})
     second.open(file)
     answer = second.click(file)
-    wait_for(lambda: any("waiting for another job" in str(report) for report in second.received("$/progress")))
+    wait_for(lambda: any(f"{holder} {file.name}" in message for message in second.progress()))
     with pytest.raises(TimeoutError):
         answer.result(2.5)
     client.execute("rooflens.cancel", {})

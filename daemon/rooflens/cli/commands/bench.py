@@ -11,7 +11,7 @@ from rich.text import Text
 
 from rooflens.cli.consent import ask_in_terminal
 from rooflens.cli.options import Device, Json, Problem, Python, Targets, Timeout, new_app
-from rooflens.cli.run import leave
+from rooflens.cli.run import is_long_wait, leave
 from rooflens.errors import CannotRun
 from rooflens.model.response import Response
 from rooflens.model.results import BenchReport, Result
@@ -23,7 +23,6 @@ from rooflens.service import blocking
 from rooflens.service.context import Context, Observer
 from rooflens.service.requests import BenchRequest
 from rooflens.targets.link import UnknownHost
-from rooflens.targets.startup import IN_THE_QUEUE
 
 RESPONSE = BenchReport
 app = new_app()
@@ -112,7 +111,7 @@ class _Progress(Observer):
     def progress(self, message: str, fraction: float) -> None:
         line = Text(text.one_line(message), "dim")
         self._live.update(line, refresh=True)
-        if IN_THE_QUEUE in message and not self._live.console.is_terminal:  # or a log shows only a long gap
+        if is_long_wait(message) and not self._live.console.is_terminal:
             self._live.console.print(line, soft_wrap=True)
 
     def output(self, printed: str, label: str) -> None:

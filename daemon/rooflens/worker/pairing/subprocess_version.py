@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import rooflens
+from rooflens.worker import lock_holder
 from rooflens.worker.failures import UsageError, describe_failure
 from rooflens.worker.lock import DeviceLock
 from rooflens.worker.pairing.version import Traits, Version, open_device
@@ -86,6 +87,7 @@ def serve(descriptor: int) -> None:
     try:
         device = open_device(request, measured_on)
         if lock:
+            lock_holder.describe_job(request)
             DeviceLock(link.send).move_to(device)
         device.activate()
         link.send(None)

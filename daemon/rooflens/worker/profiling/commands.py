@@ -18,7 +18,7 @@ from rooflens.worker.failures import SetupError, printable
 from rooflens.worker.machine import showing_only
 from rooflens.worker.pipes import LineReader
 from rooflens.worker.profiling import startup_hook
-from rooflens.worker.protocol import STRAY_MARK, CaptureJob, Emit, ProfileJob
+from rooflens.worker.protocol import JOB_MARK, CaptureJob, Emit, ProfileJob
 
 EVENTS = "events"
 LONGEST_LOG = 4000
@@ -37,7 +37,7 @@ _CHATTER = re.compile(
 def environment(job: ProfileJob | CaptureJob, scratch: str) -> dict[str, str]:
     if not os.path.isdir(job.tree.cwd):
         raise SetupError(f"There is no folder {job.tree.cwd} to run in. Check --cwd.")
-    return {**os.environ, **job.tree.startup_env, STRAY_MARK: scratch}
+    return {**os.environ, **job.tree.startup_env, JOB_MARK: scratch}
 
 
 def prepare(job: ProfileJob | CaptureJob, scratch: str, env: dict[str, str], hook: Sequence[str] = ()) -> list[str]:

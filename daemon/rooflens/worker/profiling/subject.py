@@ -7,7 +7,7 @@ import pickle
 import sys
 import time
 
-from rooflens.worker import protocol
+from rooflens.worker import lock_holder, protocol
 from rooflens.worker.compiling.triton_kernels import LaunchRecorder
 from rooflens.worker.failures import describe_failure, dump_stacks_into
 from rooflens.worker.interpreter.watch import Watch
@@ -45,6 +45,7 @@ def main(scratch: str) -> None:
 
 def _run(request: ProfileJob, scratch: str, emit: Emit) -> None:
     capture = capture_range_for(request.tool, report_folder(scratch))
+    lock_holder.describe_job(request)
     held = LockedDevice(wanted_device(request.device, request.selector), DeviceLock(emit))
     offer_device(held.device, request.selector)
     interpreter = Watch()

@@ -11,7 +11,8 @@ LINE_RANGE, MODEL_RANGE = "rooflens line: ", "rooflens model: "
 TRY_CAPTURE = "To benchmark the function that calls it, use `rooflens capture FILE::FUNCTION -- COMMAND`."
 REPORT_MARK = "@@rooflens-report"
 REPORT, EXPORTED = "report", "exported"  # the folders that a profiler's job sends back
-STRAY_MARK = "ROOFLENS_JOB"  # the variable by which a job's detached processes are found
+JOB_MARK = "ROOFLENS_JOB"  # the variable that tells a profiled or captured command that a job started it
+WAITING_FOR_DEVICE = "waiting for another job on"  # how the stage begins that names the holder of a device's lock
 PROBLEM_CLASS, SOLUTION_CLASS = "Model", "ModelNew"  # KernelBench's names
 NAME_THE_PROBLEM = (
     "Name the KernelBench problem, the file with Model and get_inputs(), with --problem FILE, or pick it in the editor."

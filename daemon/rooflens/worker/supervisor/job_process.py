@@ -11,7 +11,8 @@ import signal
 import sys
 import threading
 
-from rooflens.worker import protocol, siblings
+from rooflens.worker import lock_holder, protocol, siblings
+from rooflens.worker.common import working_folder
 from rooflens.worker.failures import describe_failure, dump_stacks_into
 from rooflens.worker.jobs import table
 from rooflens.worker.pipes import LineReader, write_all
@@ -46,6 +47,8 @@ def _next_job(reader: LineReader) -> tuple[str, protocol.Command]:
 
 def _run(request: protocol.Command, scratch: str, events: int) -> bool:
     """Returns whether the process may run another job."""
+    working_folder.reenter()  # a spare or a kept process may be older than the folder
+    lock_holder.describe_job(request)
     dump_stacks_into(scratch)
     importlib.invalidate_caches()
     pid, emitting = os.getpid(), threading.RLock()

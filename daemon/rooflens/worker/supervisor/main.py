@@ -16,13 +16,14 @@ import time
 from typing import cast
 
 from rooflens.worker import build_locks, protocol
+from rooflens.worker.common import working_folder
 from rooflens.worker.failures import SetupError, frames_in_dump
 from rooflens.worker.file_cache.receiving import JobFiles, TransferCancelled
 from rooflens.worker.protocol import transfer
 from rooflens.worker.supervisor.job_process import EXITING, WAITING
 from rooflens.worker.supervisor.kept import KeptProcesses
 from rooflens.worker.supervisor.link import DaemonLink, Readable
-from rooflens.worker.supervisor.processes import JobProcess, ProcessFactory, end_strays
+from rooflens.worker.supervisor.processes import JobProcess, ProcessFactory
 
 OUTPUT_LIMIT_BYTES = 64 * 1024
 EXIT_POLL_SECONDS = 0.25
@@ -49,6 +50,7 @@ class Supervisor:
                     self._kept.expire()
                     continue
                 request = link.requests.pop(0)
+                working_folder.reenter()
                 if isinstance(request, protocol.LoadTorch):
                     self._load_torch()
                 elif not isinstance(request, (protocol.Cancel, transfer.FileChunk)):  # those came after their job ended
@@ -104,8 +106,8 @@ class Supervisor:
         finally:
             is_kept = process.last_line == WAITING
             returncode = 0 if is_kept else process.end()
-            if isinstance(job, (protocol.ProfileJob, protocol.CaptureJob)):
-                end_strays(scratch)
+            if is_kept:
+                process.end_descendants()
             build_locks.remove_held(scratch)
         while select.select([process.output], [], [], 0)[0] and self._relay_output(process):
             pass

@@ -14,8 +14,8 @@ import traceback
 from rooflens.worker import protocol
 from rooflens.worker.environment import torch_files
 from rooflens.worker.pipes import LineReader, write_all
-from rooflens.worker.protocol import STRAY_MARK
 from rooflens.worker.supervisor import job_process
+from rooflens.worker.supervisor.descendants import Descendants
 
 _SPARE_PROGRAM = (
     "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
@@ -39,6 +39,7 @@ class JobProcess:
         self.last_line: bytes | None = None  # of its latest job, unless that crashed or was stopped
         self._returncode: int | None = None
         self._popen: subprocess.Popen[bytes] | None = None
+        self._descendants: Descendants | None = None  # from its first job
         if fork:
             self._pid = os.fork()
             if self._pid == 0:
@@ -58,6 +59,7 @@ class JobProcess:
 
     def assign(self, request: protocol.Job, scratch: str, stopped_siblings: int) -> None:
         self.last_line = None
+        self._descendants = self._descendants or Descendants(self._pid)
         with contextlib.suppress(BrokenPipeError):  # a process that has died shows as the job's end
             write_all(self._requests, b"%d %b\n%b" % (stopped_siblings, os.fsencode(scratch), protocol.encode(request)))
 
@@ -70,15 +72,22 @@ class JobProcess:
             os.kill(self._pid, number)
 
     def end(self) -> int:
-        """End the whole group, and return the leader's exit status."""
+        """End the whole group and all that detached from it, and return the leader's exit status."""
         self.signal(signal.SIGKILL)  # it may not have made its group yet
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._pid, signal.SIGKILL)
         self._reap(0)
+        self.end_descendants()
         assert self._returncode is not None
         return self._returncode
 
+    def end_descendants(self) -> None:
+        if self._descendants:
+            self._descendants.end()
+
     def close(self) -> None:
+        if self._descendants:
+            self._descendants.close()
         for descriptor in self._ours:
             os.close(descriptor)
 
@@ -144,18 +153,6 @@ class ProcessFactory:
             self._spare.end()
             self._spare.close()
             self._spare = None
-
-
-def end_strays(scratch: str) -> None:
-    """Kills the job's leftover processes, found by a marker in their environment.
-
-    A profiler puts its program and its daemons in sessions of their own, outside the job's process group.
-    """
-    mark = os.fsencode(f"\0{STRAY_MARK}={scratch}\0")
-    for path in glob.glob("/proc/[0-9]*/environ"):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            if mark in b"\0" + file.read():
-                os.kill(int(path.split("/")[2]), signal.SIGKILL)
 
 
 def _touched_gpu() -> bool:
