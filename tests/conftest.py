@@ -28,6 +28,7 @@ def _private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ROOFLENS_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")  # tests/gpu is what runs on one
+        patch.setenv("COLUMNS", "")  # readline exports the size of the terminal that runs the tests
         yield
 
 

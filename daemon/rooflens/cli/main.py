@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 import sys
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 import rooflens
+from rooflens.cli import streams
 from rooflens.model.response import Response, TargetResponse
 
 # Each is a module of `commands` with an `app`, and may have a RESPONSE for its usage errors.
@@ -26,6 +28,7 @@ COMMANDS = (
     "doctor",
     "serve",
 )
+_NO_FOLDER = 'The working folder has been deleted. Change to another, or run `cd "$PWD"` if it was made again.'
 _NEGATION = re.compile(r"-(?!-|[sdvh]$|[sd]\w+=|d(b?float|fp|bf|int)\d).+")
 
 
@@ -80,11 +83,21 @@ def _failure(message: str) -> dict[str, object]:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # µ and × must not be fatal under an ASCII locale
-            stream.reconfigure(errors="replace")
+    streams.prepare()
+    status = _run()
+    sys.stdout.flush()
+    sys.exit(status)
+
+
+def _run() -> Any:
+    """Returns the exit status."""
+    if _lacks_its_folder():
+        if "--json" in sys.argv:
+            print(json.dumps(_failure(_NO_FOLDER)))
+        print(f"error: {_NO_FOLDER}", file=sys.stderr)
+        return 2
     try:
-        status = app(standalone_mode=False, prog_name="rooflens")
+        return app(standalone_mode=False, prog_name="rooflens")
     except Exception as error:
         # By shape, not class: newer releases of typer bring their own copy of click's exceptions.
         is_usage = hasattr(error, "format_message") and hasattr(error, "show")
@@ -95,5 +108,13 @@ def main() -> None:
             getattr(error, "show")()  # noqa: B009
         else:
             sys.excepthook(type(error), error, error.__traceback__)
-        status = 2
-    sys.exit(status)
+        return 2
+
+
+def _lacks_its_folder() -> bool:
+    """Commands find their project and its settings from the working folder. The daemon and the help do not."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return bool(set(sys.argv[1:2]) & set(COMMANDS) - {"serve"}) and {"-h", "--help"}.isdisjoint(sys.argv)
+    return False

@@ -13,8 +13,9 @@ from typing import Any, NoReturn
 import typer
 
 from rooflens.cli.consent import ask_in_terminal
+from rooflens.cli.streams import output_width
 from rooflens.model.response import CANCELLED, Response
-from rooflens.present import text
+from rooflens.present import text, width
 from rooflens.present.terminal.targets import side_by_side
 from rooflens.service import blocking
 from rooflens.service.context import Context, Observer
@@ -38,9 +39,9 @@ def send(kind: type[Request], flags: Mapping[str, Any], trusted: Collection[str]
 
 
 def finish(response: Response, show: Show, as_json: bool) -> NoReturn:
-    sys.stdout.write(
-        json.dumps(response.to_json(), allow_nan=False) + "\n" if as_json else side_by_side(response, show)
-    )
+    with width.limited_to(output_width()):
+        shown = json.dumps(response.to_json(), allow_nan=False) + "\n" if as_json else side_by_side(response, show)
+    sys.stdout.write(shown)
     leave(response)
 
 

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -190,11 +190,9 @@ def _follow_working_folder(server: LanguageServer) -> None:
     vars(server.protocol)["handle_message"] = handle_in_folder
 
 
-def serve() -> None:
+def serve(messages: BinaryIO) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
     logging.getLogger("rooflens").setLevel(logging.INFO)
-    messages = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a stray print goes to the log, not into the protocol
     server = create_server()
     _follow_working_folder(server)
     gc.freeze()  # or parsing a large file sets the collector walking all of lsprotocol, again and again

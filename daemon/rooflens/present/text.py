@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rooflens.analysis.units import duration, percent
 from rooflens.model.results import Result, Roof
+from rooflens.present import width
 from rooflens.targets.target import LOCAL
 from rooflens.worker.protocol import DeviceInfo
 
@@ -17,6 +19,11 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<!\w)_+|_+(?!\w)|:(?=//)|(?<=www)\
 
 UNKNOWN = "–"
 WIDTH = 120
+_NUMBERING = ("#", "change")  # headings of a first column that needs the second to tell rows apart
+
+
+class Verbatim(str):
+    """A block that is never wrapped, such as a listing."""
 
 
 def latency(result: Result) -> str:
@@ -84,7 +91,7 @@ def table(rows: list[list[str]]) -> str:
     """A Markdown table whose first row is the headings. It is padded, so that it reads as plain text too."""
     cells = [list(map(markdown, row)) for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells)]
-    cells.insert(1, [":".ljust(width, "-") for width in widths])
+    cells.insert(1, [":".ljust(each, "-") for each in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
 
 
@@ -95,14 +102,24 @@ def aligned(rows: list[list[str]]) -> str:
 
 def columns(rows: list[list[str]], left: int = 1) -> str:
     """A plain-text table. The first `left` columns are left-aligned, and columns with only a heading are dropped."""
-    cells = [list(map(one_line, column)) for column in zip(*rows)]
-    widths = [max(map(len, column)) for column in cells]
-    padded = [
-        [(str.ljust if index < left else str.rjust)(cell, widths[index]) for cell in column]
-        for index, column in enumerate(cells)
-        if any(column[1:]) or len(rows) == 1
-    ]
-    return "\n".join("  ".join(row).rstrip() for row in zip(*padded))
+    every = [list(map(one_line, column)) for column in zip(*rows)]
+    kept = [index for index, column in enumerate(every) if any(column[1:]) or len(rows) == 1]
+    cells, left = [every[index] for index in kept], sum(index < left for index in kept)
+    if not cells:
+        return ""
+    keys = min(2 if cells[0][0] in _NUMBERING else 1, len(cells))
+    parts = width.split_table(
+        [max(map(len, column)) for column in cells], text=range(left), keys=keys, lesser=range(left)
+    )
+    return "\n\n".join("\n".join(line for row in zip(*cells) for line in _row(row, part, left)) for part in parts)
+
+
+def _row(cells: Sequence[str], widths: Mapping[int, int], left: int) -> Iterator[str]:
+    for pieces in itertools.zip_longest(*(width.wrap(cells[index], widths[index]) for index in widths), fillvalue=""):
+        padded = [
+            (str.ljust if index < left else str.rjust)(piece, widths[index]) for index, piece in zip(widths, pieces)
+        ]
+        yield (" " * width.GAP).join(padded).rstrip()
 
 
 def first_rows(headings: list[str], rows: list[list[str]], total: int, left: int) -> str:
@@ -117,7 +134,9 @@ def lines(sentences: Iterable[str]) -> str:
 
 def wrapped(sentence: str, indent: str = "") -> str:
     line = one_line(sentence)
-    return textwrap.fill(line, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+    return textwrap.fill(
+        line, width.at_most(WIDTH), initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
 def wrapped_lines(sentences: Iterable[str]) -> str:
@@ -125,7 +144,7 @@ def wrapped_lines(sentences: Iterable[str]) -> str:
 
 
 def paragraphs(blocks: Iterable[str]) -> str:
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return "\n\n".join(each if isinstance(each, Verbatim) else width.fitted(each) for each in blocks if each) + "\n"
 
 
 def launch(grid: list[int] | None, block: list[int] | None, registers: int | None) -> list[str]:
@@ -133,7 +152,10 @@ def launch(grid: list[int] | None, block: list[int] | None, registers: int | Non
 
 
 def relative(path: str) -> str:
-    short = os.path.relpath(path)
+    try:
+        short = os.path.relpath(path)
+    except FileNotFoundError:  # the working folder has been deleted
+        return path
     return path if short.startswith("..") else short
 
 

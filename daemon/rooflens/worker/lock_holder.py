@@ -93,7 +93,7 @@ def _exists(pid: int) -> bool:
 
 def _command_line(pid: int) -> str:
     program, *arguments = _read(f"/proc/{pid}/cmdline").split("\0")
-    return " ".join(" ".join([os.path.basename(program), *arguments]).split())[:LONGEST_WORK]
+    return " ".join(" ".join([os.path.basename(program), *arguments]).split())[:LONGEST_WORK] or "exiting"
 
 
 def _user_name(user: int) -> str:

@@ -1,5 +1,6 @@
 """Nothing of a job outlasts it, a wait for the device names its holder, and the project's folder may be replaced."""
 
+import contextlib
 import getpass
 import os
 import shutil
@@ -8,42 +9,41 @@ import subprocess
 import sys
 
 import psutil
-import pytest
 
 from rigs.detached import Detaching
 from rigs.kernels import kernel
 from rigs.lsp import PATIENCE, is_running, wait_for
 from rigs.targets import gone, write_targets
+from rooflens.worker.lock import DeviceLock
 
 HANG = "time.sleep(600)"
-RIGHT = kernel("randn(64, 64)", "return x @ x", "return x @ x")
+RIGHT = kernel("randn(64, 64)", "return x @ x", "return x @ x")  # MKL is what fails in a deleted folder
 
 
-@pytest.mark.parametrize("target", ["local", "box"])
-def test_detached_children_end_with_the_job_however_it_ends(connect, home, sshd, remote_python, tmp_path, target):
+def test_detached_children_end_with_the_job_however_it_ends(connect, home, sshd, remote_python, tmp_path):
     write_targets(home, sshd.target(remote_python))
-    settings, file = {"check": "basic", "target": target}, tmp_path / "k.py"
-    client = connect(settings=lambda _: settings)
+    client, file = connect(), tmp_path / "k.py"
     file.write_text("")
     client.open(file)
 
-    def start(body):
+    def start(body, target):
         client.edit(file, (detaching := Detaching(tmp_path, body)).text)
-        return client.click(file), *detaching.started()
+        return client.execute("rooflens.bench", {"uri": file.as_uri(), "target": target}), *detaching.started()
 
-    for body, status in (("return x + x", "ok"), ("os._exit(3)", "error")):
-        running, _, *processes = start(body)
-        assert running.result(PATIENCE)["results"][0]["status"] == status
-        assert not any(map(is_running, processes))
+    for target in ("local", "box"):
+        for body, status in (("return x + x", "ok"), ("os._exit(3)", "error")):
+            running, _, *processes = start(body, target)
+            assert running.result(PATIENCE)["results"][0]["status"] == status
+            assert not any(map(is_running, processes))
 
-    running, _, *processes = start(HANG)
-    client.answer("cancel")
-    assert running.result(PATIENCE)["cancelled"] and gone(processes)
+        running, _, *processes = start(HANG, target)
+        client.answer("cancel")
+        assert running.result(PATIENCE)["cancelled"] and gone(processes)
 
-    running, supervisor, *processes = start(HANG)
-    processes += [each.pid for each in psutil.Process(supervisor).children()]
-    os.kill(supervisor, signal.SIGKILL)
-    assert gone(processes)
+        running, supervisor, *processes = start(HANG, target)
+        processes += [each.pid for each in psutil.Process(supervisor).children()]
+        os.kill(supervisor, signal.SIGKILL)
+        assert gone(processes) and running.result(PATIENCE)
 
 
 def test_and_after_a_time_out(bench, tmp_path):
@@ -53,23 +53,15 @@ def test_and_after_a_time_out(bench, tmp_path):
     assert not any(map(is_running, detaching.started()[1:]))
 
 
-def test_a_wait_names_the_holder_in_the_terminal(connect, home, tmp_path):
-    client, file = connect(), tmp_path / "slow.py"
-    file.write_text((detaching := Detaching(tmp_path, HANG, ways=[])).text)
+def test_a_wait_names_the_holder_in_the_terminal(home, tmp_path):
     (tmp_path / "k.py").write_text(RIGHT)
-    client.open(file)
-    client.click(file)
-    named = (
-        f"waiting for another job on cpu: pid {detaching.started()[1]} of {getpass.getuser()}, rooflens bench slow.py"
-    )
     command = [sys.executable, "-m", "rooflens", "bench", "k.py"]
-    with subprocess.Popen(
-        command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as waiter:
-        try:
-            assert waiter.stderr.readline().strip().endswith(named)
-        finally:
+    with contextlib.closing(DeviceLock(lambda _: None)) as lock:
+        lock.take("cpu", "cpu")
+        with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as waiter:
+            said = waiter.stderr.readline()
             waiter.terminate()
+    assert said.startswith(f"k.py: waiting for another job on cpu: pid {os.getpid()} of {getpass.getuser()}, python ")
 
 
 def test_the_projects_folder_is_deleted_and_made_again(connect, home, tmp_path, monkeypatch):

@@ -7,7 +7,9 @@ from rich.console import Console
 
 from rooflens.cli.options import Json, Targets, action_argument, new_app
 from rooflens.cli.run import finish, leave, send
+from rooflens.cli.streams import output_width
 from rooflens.model.baselines import BaselineAction, BaselineResponse
+from rooflens.present import width
 from rooflens.present.terminal.baselines import print_outcome
 from rooflens.service.requests import BaselineRequest
 
@@ -37,6 +39,7 @@ def baseline(
     response = send(BaselineRequest, locals())
     if as_json:
         finish(response, str, as_json)
-    for outcome in response.succeeded(BaselineResponse):
-        print_outcome(cast(BaselineAction, action), outcome, Console())
+    with width.limited_to(output_width()):
+        for outcome in response.succeeded(BaselineResponse):
+            print_outcome(cast(BaselineAction, action), outcome, Console())
     leave(response)

@@ -12,10 +12,11 @@ from rich.text import Text
 from rooflens.cli.consent import ask_in_terminal
 from rooflens.cli.options import Device, Json, Problem, Python, Targets, Timeout, new_app
 from rooflens.cli.run import is_long_wait, leave
+from rooflens.cli.streams import output_width
 from rooflens.errors import CannotRun
 from rooflens.model.response import Response
 from rooflens.model.results import BenchReport, Result
-from rooflens.present import columns, text
+from rooflens.present import columns, text, width
 from rooflens.present.export.files import FORMATS, ReportFiles
 from rooflens.present.headline import verdict
 from rooflens.present.terminal.bench import print_report
@@ -93,7 +94,8 @@ def bench(
     if files.printed:
         sys.stdout.write(FORMATS[files.printed](report))
     else:
-        print_report(report, Console())
+        with width.limited_to(output_width()):
+            print_report(report, Console())
     leave(report)
 
 

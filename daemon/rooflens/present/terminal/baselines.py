@@ -7,7 +7,7 @@ from rich.text import Text
 
 from rooflens.analysis import units
 from rooflens.model.baselines import BaselineAction, BaselineEntry, BaselineResponse
-from rooflens.present import comparison, text
+from rooflens.present import comparison, text, width
 from rooflens.present.text import relative
 
 _DONE = {"accept": "Accepted", "pin": "Pinned", "clear": "Cleared", "share": "Shared"}
@@ -25,7 +25,7 @@ def print_outcome(action: BaselineAction, outcome: BaselineResponse, console: Co
     if action != "show":
         lines.append(Text(done(action, outcome)))
     for line in lines or [Text("There are no baselines here. A kernel's first good run becomes one.")]:
-        console.print(line, soft_wrap=True)
+        console.print(Text(width.fitted(line.plain), line.style), soft_wrap=True)
 
 
 def _standing(standing: BaselineEntry, with_history: bool) -> list[Text]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rich import box
@@ -13,37 +14,45 @@ from rich.text import Text
 
 from rooflens.analysis import units
 from rooflens.model.results import BenchReport, Doubts, GeometricMean, Result
-from rooflens.present import columns, comparison, hazards, machine_code, ranking, resources, text
+from rooflens.present import columns, comparison, hazards, machine_code, ranking, resources, text, width
 from rooflens.present.tally import tally
+
+WIDEST_NAME = 48
+_TEXT = ("kernel", "target", "verdict", "vs baseline")
+_LESSER = ("GB/s", "TFLOP/s", "vs ref")
 
 
 def print_report(report: BenchReport, console: Console) -> None:
+    def say(lines: str, style: str = "") -> None:
+        console.print(Text(width.fitted(lines), style), soft_wrap=True)
+
     if report.doubts != Doubts() or (report.strict and report.results):
-        console.print(Text(tally(report), "yellow" if report.doubts != Doubts() else "green"), soft_wrap=True)
+        say(tally(report), "yellow" if report.doubts != Doubts() else "green")
     if ran := [result for result in report.results if not result.skipped]:
-        table = _table(ran)
-        # A figure cut short would be a wrong one, so a narrow terminal wraps the lines instead.
-        needed = console.measure(table, options=console.options.update(max_width=10_000)).maximum
-        table.width = needed
-        console.print(table, crop=False, width=max(needed, console.width))
+        for number, table in enumerate(_tables(ran)):
+            if number:
+                console.line()
+            # rich would cut figures short to fit the width that it assumes for a pipe.
+            table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
+            console.print(table, crop=False, width=max(table.width, console.width))
     for line in _distinct_conditions(report.results):
-        console.print(Text(line, "dim"), soft_wrap=True)
+        say(line, "dim")
     if coverage := hazards.coverage(report.results):
-        console.print(Text(text.one_line(coverage), "dim"), soft_wrap=True)
+        say(text.one_line(coverage), "dim")
     for mean in report.geometric_means:
-        console.print(Text(text.one_line(geometric_mean(mean))), soft_wrap=True)
+        say(text.one_line(geometric_mean(mean)))
     for subject, found in ranking.distinct(report.results):
-        console.print(Text(f"\n{ranking.sentence(subject, found)}", "bold"), soft_wrap=True)
-        console.print(Text(text.columns(ranking.rows(found))), soft_wrap=True)
+        say(f"\n{ranking.sentence(subject, found)}", "bold")
+        say(text.columns(ranking.rows(found)))
     heading = None
     for (remark, colour), names in remarks(report).items():
         if names != heading:
             heading = names
             shown = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
             console.print(Text(f"\n{text.one_line(shown)}", colour))
-        console.print(Text(f"  {text.one_line(remark)}"), soft_wrap=True)
+        say(f"  {text.one_line(remark)}")
     if any(r.is_slower and r.baseline and not r.baseline.label for r in report.results):
-        console.print(Text("\nIf a slowdown is meant: rooflens baseline accept FILE::NAME", "dim"), soft_wrap=True)
+        say("\nIf a slowdown is meant: rooflens baseline accept FILE::NAME", "dim")
 
 
 def report_text(report: BenchReport) -> str:
@@ -95,23 +104,48 @@ def remarks(report: BenchReport) -> dict[tuple[str, str], list[str]]:
     return found
 
 
-def _table(results: list[Result]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    table.add_column("kernel", max_width=48, overflow="fold")
-    elsewhere = any(text.on(result.target) for result in results)
-    if elsewhere:
-        table.add_column("target", no_wrap=True)
-    for heading in columns.HEADINGS:
-        table.add_column(heading, justify="left" if heading == "verdict" else "right", no_wrap=True)
-    compared = any(result.comparison for result in results)
-    if compared:
-        table.add_column("vs baseline", no_wrap=True)
+def _tables(results: list[Result]) -> Iterator[Table]:
+    """One table, or several where the terminal is too narrow. The first then has the time and the verdicts."""
+    cells = _cells(results)
+    for part in _split(cells):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for heading, room in part.items():
+            if heading == "kernel":
+                table.add_column(heading, max_width=room, overflow="fold")
+            else:
+                table.add_column(heading, justify="left" if heading in _TEXT else "right", no_wrap=True)
+        for row in zip(*([_wrapped(cell, heading, room) for cell in cells[heading]] for heading, room in part.items())):
+            table.add_row(*row)
+        yield table
+
+
+def _cells(results: list[Result]) -> dict[str, list[Text]]:
+    """By heading."""
+    cells = {"kernel": [Text(columns.name(result)) for result in results]}
+    if any(text.on(result.target) for result in results):
+        cells["target"] = [Text(text.one_line(result.target)) for result in results]
     for result in results:
-        *figures, verdict = columns.cells(result)
-        change = [Text(columns.change(result), _change_colour(result))] if compared else []
-        names = [columns.name(result), *[text.one_line(result.target)] * elsewhere]
-        table.add_row(*map(Text, names), *map(Text, figures), Text(verdict, _colour(result)), *change)
-    return table
+        for heading, cell in zip(columns.HEADINGS, columns.cells(result)):
+            cells.setdefault(heading, []).append(Text(cell, _colour(result) if heading == "verdict" else ""))
+    if any(result.comparison for result in results):
+        cells["vs baseline"] = [Text(columns.change(result), _change_colour(result)) for result in results]
+    return cells
+
+
+def _split(cells: dict[str, list[Text]]) -> list[dict[str, int]]:
+    """The width of each column in each table."""
+    headings = list(cells)
+    widths = [max(len(heading), *(cell.cell_len for cell in cells[heading])) for heading in headings]
+    widths[0] = min(widths[0], WIDEST_NAME)
+    wrappable = [index for index, heading in enumerate(headings) if heading in _TEXT]
+    lesser = [headings.index(heading) for heading in _LESSER]
+    parts = width.split_table(widths, wrappable, keys=2 if "target" in cells else 1, lesser=lesser)
+    return [{headings[index]: room for index, room in part.items()} for part in parts]
+
+
+def _wrapped(cell: Text, heading: str, room: int) -> Text:
+    is_left_to_rich = heading == "kernel" and room == WIDEST_NAME
+    return cell if is_left_to_rich else Text("\n".join(width.wrap(cell.plain, room)), cell.style)
 
 
 def _distinct_conditions(results: list[Result]) -> list[str]:

@@ -20,7 +20,7 @@ def compilation(answer: CompileResponse) -> str:
         problems.append(at + failure.message)
     remarks = resources.remarks(kernels) + answer.notes
     blocks = [heading, *_table(answer), text.lines(problems), text.lines(remarks), text.lines(_changes(answer))]
-    return text.paragraphs([*_listings(answer), *blocks])
+    return text.paragraphs([*map(text.Verbatim, _listings(answer)), *blocks])
 
 
 def _table(answer: CompileResponse) -> Iterator[str]:

@@ -6,9 +6,7 @@ import itertools
 import textwrap
 
 from rooflens.model.doctor import DoctorResponse, Finding
-from rooflens.present import text
-
-_WIDTH = 120
+from rooflens.present import text, width
 
 
 def diagnosis(answer: DoctorResponse) -> str:
@@ -25,7 +23,10 @@ def _entry(finding: Finding) -> str:
         line
         for sentence in filter(None, (finding.found, finding.remedy))
         for line in textwrap.wrap(
-            text.one_line(sentence), _WIDTH - len(head), break_long_words=False, break_on_hyphens=False
+            text.one_line(sentence),
+            width.at_most(text.WIDTH) - len(head),
+            break_long_words=False,
+            break_on_hyphens=False,
         )
     ]
     return head + f"\n{' ' * len(head)}".join(lines)

@@ -8,7 +8,7 @@ from collections import Counter
 from rooflens.analysis import units
 from rooflens.model.profile import Advice, ProfiledKernel, Range
 from rooflens.model.profile_responses import Change, Difference, ProfileResponse
-from rooflens.present import text
+from rooflens.present import text, width
 from rooflens.present.terminal import operations
 from rooflens.present.text import UNKNOWN
 from rooflens.profilers.names.symbols import parse, split_arguments
@@ -98,9 +98,9 @@ def _cells(number: int, kernel: ProfiledKernel) -> list[str]:
     ]
 
 
-def short_name(name: str, width: int = _NAME_WIDTH) -> str:
+def short_name(name: str, longest: int = _NAME_WIDTH) -> str:
     symbol = parse(name)
-    return text.one_line(symbol.function + split_arguments(symbol.arguments)[0] or name, width)
+    return text.one_line(symbol.function + split_arguments(symbol.arguments)[0] or name, longest)
 
 
 def _details(number: int, kernel: ProfiledKernel) -> str:
@@ -124,7 +124,7 @@ def _details(number: int, kernel: ProfiledKernel) -> str:
         lines.append(f"    Further advice, which --json lists: {len(kernel.advice) - most}.")
     if not lines and short_name(kernel.name) == kernel.name:
         return ""
-    return "\n".join([text.one_line(f"[{number}] {kernel.name}", text.WIDTH), *lines])
+    return "\n".join([text.one_line(f"[{number}] {kernel.name}", width.at_most(text.WIDTH)), *lines])
 
 
 def _advice(advice: Advice) -> str:

@@ -87,7 +87,7 @@ def _one(trace: Trace, again: str) -> list[str]:
     remarks += [
         f"From {origin}, measured {comparison.when(trace.measured_at)}. To trace it again: {again}."
     ] * trace.from_cache
-    raw = text.lines(trace.raw_table.split("\n")) if trace.raw_table else ""
+    raw = text.Verbatim(text.lines(trace.raw_table.split("\n"))) if trace.raw_table else ""
     return [path, _kernels(trace), text.lines(_totals(trace)), text.lines(remarks + trace.notes), raw]
 
 
