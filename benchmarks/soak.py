@@ -72,7 +72,8 @@ def main():
             (folder / each).mkdir()
         # A killed worker cannot remove its scratch folder.
         os.environ.update(ROOFLENS_HOME=str(folder / "home"), TMPDIR=str(folder / "scratch"))
-        box = sshd.target(sys.executable, setup=f"export TMPDIR={folder / 'scratch'}")
+        os.environ.update(OMP_NUM_THREADS="1")  # on a busy machine, threads that wait for each other make runs slow
+        box = sshd.target(sys.executable, setup=f"export OMP_NUM_THREADS=1 TMPDIR={folder / 'scratch'}")
         write_targets(folder / "home", box)
         try:
             endure(Soak(folder / "project", sshd, arguments.seed), arguments.steps)

@@ -10,12 +10,15 @@ from rooflens.store.database import Store
 from soaking.checks import eventually, require
 
 TARGETS = ["local", "box"]
+THRESHOLD = 50  # percent, so that a comparison is decided in its first rounds
 REQUEST_CANCELLED = -32800
 
 
 class Editor(Client):
     def __init__(self, folder):
-        super().__init__(folder, settings=lambda _: {"device": "cpu", "target": TARGETS, "check": "basic"})
+        super().__init__(
+            folder, settings=lambda _: {"device": "cpu", "target": TARGETS, "check": "basic", "threshold": THRESHOLD}
+        )
         self.counts = collections.Counter()
         self._finished = {}  # the results of the last finished run, by file and target
 

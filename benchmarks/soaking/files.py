@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rigs import gpumode, kernelbench, scripts
 from rigs.hazard_cases import NO_MAXIMUM, ROW_SUM, SOFTMAX
-from rigs.kernels import kernel
+from rigs.kernels import QUICK
+from rigs.versions import spinning
 
 
 class Version(NamedTuple):
@@ -23,8 +24,14 @@ class Kind:
     beside: dict[str, str] = field(default_factory=dict)  # other files that it needs
 
 
-def decorated(body, status):
-    return Version(kernel("randn(4096)", body, "return x + x"), status)
+def decorated(result, status, microseconds=200):
+    """On a simulated clock, so that noise does not draw a comparison out."""
+    return Version(spinning(microseconds, result), status)
+
+
+def tried(text, has_hazard):
+    """One timed call is so noisy that its comparisons would be repeated in fresh processes."""
+    return Version(text.replace(QUICK, "warmup=3, iters=15"), "ok", has_hazard)
 
 
 def timed_by_do_bench(call, status):
@@ -42,11 +49,10 @@ KINDS = {
     "decorator": Kind(
         ["k0.py", "k1.py", "k2.py"],
         [
-            *[decorated("return x + x", "ok")] * 4,
-            decorated("unused = 1\nreturn x + x", "ok"),
-            decorated("print(1)\nreturn x * 2", "ok"),
-            decorated("return x + 1", "wrong"),
-            decorated("raise ValueError(1)", "error"),
+            *[decorated("x + x", "ok")] * 5,
+            decorated("print(1) or x + x", "ok", microseconds=400),
+            decorated("x + 1", "wrong"),
+            decorated("1 / 0", "error"),
         ],
     ),
     "perf_report": Kind(
@@ -62,10 +68,10 @@ KINDS = {
         results=2,
         beside=gpumode.files(task=_ONE_BENCHMARK),
     ),
-    "torch hazard": Kind(["softmax.py"], [Version(SOFTMAX, "ok"), Version(NO_MAXIMUM, "ok", True)], check="normal"),
+    "torch hazard": Kind(["softmax.py"], [tried(SOFTMAX, False), tried(NO_MAXIMUM, True)], check="normal"),
     "Triton hazard": Kind(
         ["row_sum.py"],
-        [Version(ROW_SUM, "ok"), Version(ROW_SUM.replace("x.contiguous()", "x"), "ok", True)],
+        [tried(ROW_SUM, False), tried(ROW_SUM.replace("x.contiguous()", "x"), True)],
         check="normal",
     ),
 }
@@ -80,6 +86,8 @@ class File:
         self.text = self.version.text
 
     def change(self, random):
-        """No two edits give the same text, so that nothing can be answered from what an earlier one left."""
+        """Each edit gives a new text. One in five adds a statement, and the others a comment."""
         self.version = random.choice(self.kind.versions)
-        self.text = self.version.text + random.choice(["# {}\n", "edit = {}\n"]).format(random.randrange(10**6))
+        self.text = self.version.text + ("edit = {}\n" if random.random() < 0.2 else "# {}\n").format(
+            random.randrange(10**6)
+        )

@@ -17,29 +17,29 @@ from soaking.files import KINDS, File, Version
 
 BENCHMARK = "Benchmark this kernel"
 HANG = "time.sleep(600)"
-# Of 1,000 steps. A run takes a hundred times as long as an edit, and a killed worker has to import torch again.
+# Of 10,000 steps. A run takes fifty times as long as an edit, and a killed worker has to import torch again.
 RUNS = {
-    "decorator": 84,
-    "perf_report": 4,
-    "do_bench": 4,
-    "KernelBench": 4,
-    "GPU MODE": 4,
-    "torch hazard": 5,
-    "Triton hazard": 3,
+    "decorator": 850,
+    "perf_report": 25,
+    "do_bench": 25,
+    "KernelBench": 20,
+    "GPU MODE": 20,
+    "torch hazard": 30,
+    "Triton hazard": 20,
 }
 OTHERS = {
-    "edit": 420,
-    "half_type": 90,
-    "reopen": 20,
-    "hover_and_hints": 220,
-    "list_kernels": 60,
-    "open_panel": 25,
-    "run_while_typing": 12,
-    "run_with_detached_children": 12,
-    "cancel": 20,
-    "cancel_a_hang": 6,
-    "kill_job": 4,
-    "kill_worker": 3,
+    "edit": 4250,
+    "half_type": 900,
+    "reopen": 200,
+    "hover_and_hints": 2400,
+    "list_kernels": 600,
+    "open_panel": 200,
+    "run_while_typing": 60,
+    "run_with_detached_children": 100,
+    "cancel": 190,
+    "cancel_a_hang": 50,
+    "kill_job": 40,
+    "kill_worker": 20,
 }
 
 
@@ -105,7 +105,8 @@ class Soak:
         self.editor.finish(request, file, target, version)
 
     def run_with_detached_children(self, _, target):
-        with self._detached("return x + x", target) as (request, *_):
+        """It is wrong, or it would become a baseline, whose children a later comparison would start again."""
+        with self._detached("return x + 1", target) as (request, *_):
             self.editor.finish(request, self.detaching, target, self.detaching.version)
 
     def cancel(self, file, target):
@@ -166,7 +167,7 @@ class Soak:
         """Starts a kernel whose children leave its session. Yields the request, the supervisor's id and the job's."""
         with tempfile.TemporaryDirectory() as name:
             kernel = Detaching(Path(name), body, self.random.sample(WAYS, 2))
-            self.detaching.text, self.detaching.version = kernel.text, Version(kernel.text, "ok")
+            self.detaching.text, self.detaching.version = kernel.text, Version(kernel.text, "wrong")
             self.editor.edit(self.detaching.path, kernel.text)
             request = self.editor.run(self.detaching, target)
             supervisor, job, *children = kernel.started()
