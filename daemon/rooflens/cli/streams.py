@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TextIO
 BROKEN_PIPE_STATUS = 141  # what a shell reports for a program that SIGPIPE ended
 
 
-class _Output(io.FileIO):
+class _OutputFile(io.FileIO):
     """Ends the process if a write fails. An OSError would become status 1 in typer or rich, and a loop in pygls.
 
     Nothing is left undone: a command prints once its work has finished, and workers end when their input does.
@@ -29,7 +29,7 @@ class _Output(io.FileIO):
             os._exit(2)
 
 
-class _Diagnostics(io.FileIO):
+class _ErrorFile(io.FileIO):
     """Progress and warnings that cannot be written are no reason to stop."""
 
     def write(self, data: Any, /) -> int:
@@ -45,13 +45,13 @@ def prepare() -> None:
             os.fstat(descriptor)
         except OSError:  # the next file to be opened would take its number; this one refuses writes, as it did
             os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
-    sys.stdout = _as_text(_Output(1, "w", closefd=False), sys.stdout)
-    sys.stderr = _as_text(_Diagnostics(2, "w", closefd=False), sys.stderr)
+    sys.stdout = _as_text(_OutputFile(1, "w", closefd=False), sys.stdout)
+    sys.stderr = _as_text(_ErrorFile(2, "w", closefd=False), sys.stderr)
 
 
 def take_output() -> BinaryIO:
     """Returns standard output for a protocol's messages. From now on, a stray print goes to standard error."""
-    messages = io.BufferedWriter(_Output(os.dup(1), "w"))
+    messages = io.BufferedWriter(_OutputFile(os.dup(1), "w"))
     os.dup2(2, 1)
     return messages
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 GAP = 2  # between columns
 NARROWEST_TEXT = 18  # a column of names is wrapped down to this before the table is split
-NARROWEST_TERMINAL = 40
+NARROWEST_TERMINAL = 48  # below it a name and two figures do not fit, so wrapping is left to the terminal
 
 # Where a line may break, best first: at spaces, after punctuation that is not inside a number, and anywhere.
 _BREAKS = (r"(?<= )(?! )", r"(?<=[_/×<>(\[;=])|(?<=[,:-])(?![\d:])|(?<=\w\.)(?!\d)", r"(?<=.)")
@@ -19,7 +19,7 @@ _width: ContextVar[int | None] = ContextVar("width", default=None)
 
 @contextlib.contextmanager
 def limited_to(columns: int | None) -> Iterator[None]:
-    token = _width.set(columns and max(columns, NARROWEST_TERMINAL))
+    token = _width.set(columns if columns and columns >= NARROWEST_TERMINAL else None)
     try:
         yield
     finally:

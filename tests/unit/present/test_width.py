@@ -16,7 +16,7 @@ NAMES = st.text("ab_<:, ", min_size=1, max_size=90).map(lambda name: f"k{name}k"
 FIGURES = st.floats(0, 1e6).map("{:,.1f} µs".format)
 
 
-@given(st.integers(40, 130), st.integers(1, 3), st.integers(0, 12), st.data())
+@given(st.integers(48, 130), st.integers(1, 3), st.integers(0, 12), st.data())
 def test_a_table_fits_and_loses_nothing(room, names, figures, data):
     rows = [[f"h{n}" for n in range(names + figures)]]
     rows += data.draw(st.lists(st.tuples(*[NAMES] * names, *[FIGURES] * figures).map(list), min_size=1, max_size=3))
@@ -31,9 +31,9 @@ def test_a_table_fits_and_loses_nothing(room, names, figures, data):
 
 def test_sentences_wrap_but_paths_and_listings_do_not():
     path, listing = "/long" * 12, "add r1, r2 " * 8
-    with width.limited_to(40):
+    with width.limited_to(48):
         shown = text.paragraphs([f"The report of this run, which took 1,250.5 ms, is {path}", text.Verbatim(listing)])
-    assert shown.splitlines() == ["The report of this run, which took", "  1,250.5 ms, is", f"  {path}", "", listing]
+    assert shown.splitlines() == ["The report of this run, which took 1,250.5 ms,", "  is", f"  {path}", "", listing]
 
 
 @pytest.mark.parametrize("room", [80, 100])
