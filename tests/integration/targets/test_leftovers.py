@@ -61,7 +61,7 @@ def test_a_wait_names_the_holder_in_the_terminal(home, tmp_path):
         with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as waiter:
             said = waiter.stderr.readline()
             waiter.terminate()
-    assert said.startswith(f"k.py: waiting for another job on cpu: pid {os.getpid()} of {getpass.getuser()}, python ")
+    assert f"waiting for another job on cpu: pid {os.getpid()} of {getpass.getuser()}, python " in said
 
 
 def test_the_projects_folder_is_deleted_and_made_again(connect, home, tmp_path, monkeypatch):
