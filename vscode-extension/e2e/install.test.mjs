@@ -29,8 +29,12 @@ test("from the .vsix alone, the walkthrough finds an interpreter that has only t
   const step = stepsOf(t, editor);
   const walkthrough = page.locator(".gettingStartedSlideDetails");
   const done = () => walkthrough.locator(".getting-started-step").evaluateAll((steps) => steps.map((each) => each.querySelector(".codicon.complete") !== null));
+  const open = async () => {
+    await editor.palette("Rooflens: Get Started");
+    await walkthrough.locator(".step-title", { hasText: "Mark a kernel" }).waitFor();
+  };
   const press = async (title, button) => {
-    await page.locator(".tab", { hasText: /Welcome|Walkthrough/ }).click();
+    await open();
     await walkthrough.locator(".step-title", { hasText: title }).click();
     await walkthrough.getByText(button, { exact: true }).click();
   };
@@ -39,12 +43,12 @@ test("from the .vsix alone, the walkthrough finds an interpreter that has only t
     await editor.line(/^$/).first().waitFor();
     await editor.palette("Help: Welcome"); // the first walkthrough of a profile is always VS Code's own
     await walkthrough.locator(".step-title").first().waitFor();
-    await editor.palette("Rooflens: Get Started");
+    await editor.palette("View: Close All Editors");
     await press("Get a first result", "Benchmark the Example");
     await page.getByRole("button", { name: "Choose Interpreter…" }).waitFor();
     assert.doesNotMatch(await page.locator(".notification-list-item-message").first().innerText(), /--python/);
     await editor.statusItem("Rooflens: cannot run").waitFor();
-    await page.locator(".tab", { hasText: /Welcome|Walkthrough/ }).click();
+    await open();
     assert.deepEqual(await done(), [false, true, false]);
   });
 
@@ -69,7 +73,7 @@ test("from the .vsix alone, the walkthrough finds an interpreter that has only t
     await editor.screenshot("first-result");
     await editor.palette("Rooflens: Show Log");
     await page.locator(".output-view .view-line", { hasText: /bundled\/start\.py/ }).first().waitFor();
-    await page.locator(".tab", { hasText: /Welcome|Walkthrough/ }).click();
+    await open();
     await walkthrough.locator(".codicon.complete").nth(2).waitFor();
     assert.deepEqual(listing(), before);
   });

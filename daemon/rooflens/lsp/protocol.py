@@ -13,6 +13,7 @@ from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
 
 from rooflens.lsp.validation import find_mismatch
+from rooflens.worker.common import working_folder
 
 _PARSE_ERRORS = (json.JSONDecodeError, UnicodeDecodeError, RecursionError)
 _WITHOUT_PARAMS = (types.SHUTDOWN, types.EXIT)
@@ -41,6 +42,7 @@ class CheckedProtocol(LanguageServerProtocol):
         return data
 
     def handle_message(self, message: Any) -> None:
+        working_folder.reenter()  # the project's folder may have been deleted and made again
         fields = message if isinstance(message, dict) else {}
         is_notification = isinstance(fields.get("method"), str) and "id" not in fields
         request_id = fields["id"] if type(fields.get("id")) in (int, str) else None

@@ -11,11 +11,12 @@ from rich.text import Text
 
 from rooflens.cli.consent import ask_in_terminal
 from rooflens.cli.options import Device, Json, Problem, Python, Targets, Timeout, new_app
-from rooflens.cli.run import leave
+from rooflens.cli.run import is_long_wait, leave
+from rooflens.cli.streams import output_width
 from rooflens.errors import CannotRun
 from rooflens.model.response import Response
 from rooflens.model.results import BenchReport, Result
-from rooflens.present import columns, text
+from rooflens.present import columns, text, width
 from rooflens.present.export.files import FORMATS, ReportFiles
 from rooflens.present.headline import verdict
 from rooflens.present.terminal.bench import print_report
@@ -23,7 +24,6 @@ from rooflens.service import blocking
 from rooflens.service.context import Context, Observer
 from rooflens.service.requests import BenchRequest
 from rooflens.targets.link import UnknownHost
-from rooflens.targets.startup import IN_THE_QUEUE
 
 RESPONSE = BenchReport
 app = new_app()
@@ -94,7 +94,8 @@ def bench(
     if files.printed:
         sys.stdout.write(FORMATS[files.printed](report))
     else:
-        print_report(report, Console())
+        with width.limited_to(output_width()):
+            print_report(report, Console())
     leave(report)
 
 
@@ -112,7 +113,7 @@ class _Progress(Observer):
     def progress(self, message: str, fraction: float) -> None:
         line = Text(text.one_line(message), "dim")
         self._live.update(line, refresh=True)
-        if IN_THE_QUEUE in message and not self._live.console.is_terminal:  # or a log shows only a long gap
+        if is_long_wait(message) and not self._live.console.is_terminal:
             self._live.console.print(line, soft_wrap=True)
 
     def output(self, printed: str, label: str) -> None:
