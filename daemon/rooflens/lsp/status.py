@@ -47,11 +47,10 @@ class _Finding:
 
 def _is_refused_login(error: CannotRun) -> bool:
     """Hosts ban for repeats of those. A host that cannot be reached has seen no attempt."""
-    cause: BaseException = error
-    while cause.__cause__:
+    cause = error.__cause__
+    while cause and not isinstance(cause, OSError | asyncio.TimeoutError):
         cause = cause.__cause__
-    is_unreachable = isinstance(cause, OSError | asyncio.TimeoutError)
-    return isinstance(error, StartFailed) and error.step == CONNECTION and not is_unreachable
+    return isinstance(error, StartFailed) and error.step == CONNECTION and cause is None
 
 
 class Status:
@@ -142,7 +141,7 @@ class Status:
                     self._changed()  # results from another environment are stale
         finally:
             finding.is_starting, finding.was_warm = False, self._queries.is_warm(options.target)
-            self._send()
+        self._send()
 
     def _send(self) -> None:
         for path, chosen in self._chosen.items():
