@@ -54,7 +54,7 @@ editor:
 	scripts/install-editor.sh
 
 benchmarks: $(VENV)
-	missed=0; for each in run regressions variants compiling hazards targets profiles soak; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
+	missed=0; for each in run regressions variants compiling hazards targets profiles panel soak; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 screenshot: $(VENV) vsix editor
 	$(NPM) run screenshot

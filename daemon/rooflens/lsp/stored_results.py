@@ -30,20 +30,25 @@ class StoredResults:
         """At once, so that the first lenses already carry the results."""
         self._seen.pop(path, None)
         if self._may_have_kernels(path):
-            self._put(path, self._queries.stored(path, OPENING_WAIT_SECONDS))
+            self._put(path, self._queries.stored(path, self._kernels(path), OPENING_WAIT_SECONDS))
 
     async def reload(self, path: Path) -> None:
-        if self._put(path, await asyncio.to_thread(self._queries.stored, path)):
+        if self._put(path, await asyncio.to_thread(self._queries.stored, path, self._kernels(path))):
             self._changed()
 
     async def follow(self, is_busy: Callable[[], bool]) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             for path in [] if is_busy() else list(filter(self._may_have_kernels, self._state.documents)):
-                now = await asyncio.to_thread(self._queries.revision, path)
+                now = await asyncio.to_thread(self._queries.revision, path), self._kernels(path)
                 if self._seen.get(path) != now:
                     self._seen[path] = now
                     await self.reload(path)
+
+    def _kernels(self, path: Path) -> set[str] | None:
+        """Only these kernels' runs are loaded, so one that an edit brings back gets its results at the next poll."""
+        document = self._state.documents.get(path)
+        return {kernel.id for kernel in document.outline.kernels} if document else None
 
     def _may_have_kernels(self, path: Path) -> bool:
         return bool(possible_kinds(self._state.documents[path].text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,10 +67,10 @@ class Queries:
         """Starts the worker, and says which device it found."""
         return await Runner(self._scope.pool, options, may_ask=False).describe()
 
-    def stored(self, path: Path, wait: float = WAIT_SECONDS) -> StoredFile:
+    def stored(self, path: Path, kernels: Collection[str] | None, wait: float = WAIT_SECONDS) -> StoredFile:
         store, found = self._scope.store, StoredFile(shared_files.read(path))
         try:
-            found.runs, found.problem = latest_runs(store, path, wait), picked_problem(store, path, wait)
+            found.runs, found.problem = latest_runs(store, path, kernels, wait), picked_problem(store, path, wait)
         except StoreUnavailable as error:  # the next benchmark says so
             log.warning("%s", error)
         found.notices = store.take_notices()

@@ -44,5 +44,5 @@ def clear_setup(database: Transaction, point: Point, setup: str) -> None:
 
 def clear_version(database: Transaction, point: Point, version: str) -> None:
     """Clears this version as a baseline at every point of the kernel, once it has proved wrong on this target."""
-    query = f"DELETE FROM baselines WHERE {_IS_KERNEL} AND run IN (SELECT id FROM runs WHERE version = ?)"
+    query = f"DELETE FROM baselines WHERE {_IS_KERNEL} AND (SELECT version FROM runs WHERE id = run) = ?"
     database.execute(query, (*point.kernel_on_target, version))

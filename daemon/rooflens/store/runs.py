@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
@@ -90,12 +90,15 @@ def amend(database: Transaction, run: Run) -> None:
     database.execute("UPDATE runs SET record = ? WHERE id = ?", (record, run.result.run))
 
 
-def latest(database: Transaction, path: str) -> list[Run]:
-    return _load(database, "is_latest = 1 AND path = ? ORDER BY id", path)
+def latest(database: Transaction, path: str, kernels: Collection[str] | None = None) -> list[Run]:
+    """Oldest first. Naming the file's `kernels` leaves the runs of deleted and renamed ones unread."""
+    if kernels is None:
+        return _load(database, "is_latest = 1 AND path = ?", [(path,)])
+    return _load(database, "is_latest = 1 AND path = ? AND kernel = ?", [(path, kernel) for kernel in set(kernels)])
 
 
 def by_number(database: Transaction, number: int) -> Run | None:
-    return next(iter(_load(database, "id = ?", number)), None)
+    return next(iter(_load(database, "id = ?", [(number,)])), None)
 
 
 def compared_source(database: Transaction, number: int) -> Snapshot | None:
@@ -124,14 +127,19 @@ def medians(database: Transaction, point: Point, in_setup: str, most: int) -> li
 
 
 def paths_under(database: Transaction, folder: str) -> list[str]:
-    paths = database.execute("SELECT DISTINCT path FROM runs WHERE is_latest = 1 ORDER BY path")
-    return [path for (path,) in paths if path.startswith(folder.rstrip("/") + "/")]
+    query = "SELECT DISTINCT path FROM runs WHERE is_latest = 1 AND path > ? AND path < ? ORDER BY path"
+    stem = folder.rstrip("/")
+    return [path for (path,) in database.execute(query, (f"{stem}/", f"{stem}0"))]  # "0" follows "/"
 
 
 def prune(database: Transaction, points: Sequence[Point], now: datetime) -> None:
+    """Follows the storing of a run for each of `points`."""
     select = f"SELECT id, version, compared_version FROM runs WHERE {_DISPOSABLE} AND"
-    oldest = (now - timedelta(days=KEPT_DAYS)).isoformat(timespec="seconds")
-    surplus = database.execute(f"{select} measured_at < ?", (oldest,)).fetchall()
+    surplus = []
+    # Old baselines and latest runs are kept for ever, and looking for expired runs passes over them all.
+    if _starts_the_day(database, len(points), now):
+        oldest = (now - timedelta(days=KEPT_DAYS)).isoformat(timespec="seconds")
+        surplus += database.execute(f"{select} measured_at < ?", (oldest,)).fetchall()
     for point in points:
         last = f"SELECT id FROM runs WHERE {IS_POINT} ORDER BY id DESC LIMIT 1 OFFSET {KEPT_RUNS}"
         surplus += database.execute(f"{select} {IS_POINT} AND id <= ({last})", point * 2).fetchall()
@@ -140,9 +148,14 @@ def prune(database: Transaction, points: Sequence[Point], now: datetime) -> None
         snapshots.drop_if_unused(database, version)
 
 
-def _load(database: Transaction, where: str, value: object) -> list[Run]:
+def _starts_the_day(database: Transaction, added: int, now: datetime) -> bool:
+    before = database.execute("SELECT measured_at FROM runs ORDER BY id DESC LIMIT 1 OFFSET ?", (added,)).fetchone()
+    return before is None or not str(before[0]).startswith(now.date().isoformat())
+
+
+def _load(database: Transaction, where: str, matches: Sequence[Sequence[object]]) -> list[Run]:
     query = f"SELECT id, path, version, record, kernel, point, target FROM runs WHERE {where}"
-    rows = database.execute(query, (value,)).fetchall()
+    rows = sorted(row for values in matches for row in database.execute(query, values))
     sources = {key: snapshots.load(database, *key) for key in {row[1:3] for row in rows}}
     found = []
     for number, path, version, compressed, *rest in rows:

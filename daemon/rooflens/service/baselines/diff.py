@@ -39,7 +39,7 @@ async def diff(request: DiffRequest, scope: Scope) -> DiffResponse:
 
 def _sources(path: Path, text: str, kernel: str, db: Transaction) -> tuple[Snapshot, Snapshot]:
     """The source of the baseline that a run of `text` would be compared with, and the source of the last run."""
-    latest = history.newest([run for run in runs.latest(db, str(path)) if run.point.kernel == kernel])
+    latest = history.newest(runs.latest(db, str(path), [kernel]))
     latest.sort(key=lambda run: (not run.result.is_slower, -(run.result.run or 0)))
     for run in latest:
         if own := _baseline_of_edited_inputs(run, text, db):

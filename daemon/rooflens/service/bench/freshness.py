@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -78,9 +78,11 @@ def has_changed(path: Path, then: str, now: str | None) -> bool:
     return now != then and (now is None or path.suffix != ".py" or _whole(now) != _whole(then))
 
 
-def latest_runs(store: Store, path: Path, wait: float = WAIT_SECONDS) -> list[KernelRuns]:
+def latest_runs(
+    store: Store, path: Path, kernels: Collection[str] | None = None, wait: float = WAIT_SECONDS
+) -> list[KernelRuns]:
     grouped: dict[tuple[str, str], list[Run]] = {}
-    for run in store.transact(partial(runs.latest, path=str(path)), wait=wait):
+    for run in store.transact(partial(runs.latest, path=str(path), kernels=kernels), wait=wait):
         grouped.setdefault((run.point.kernel, run.point.target), []).append(run)
     return list(map(KernelRuns, grouped.values()))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,17 +10,31 @@ from rooflens.model.profile_responses import ProfileResponse
 from rooflens.model.response import TargetResponse
 from rooflens.model.results import Result
 from rooflens.model.trace import Trace
+from rooflens.service.bench.freshness import KernelRuns
 
 
 @dataclass
 class TargetResults:
     """A kernel's latest results on one target."""
 
-    target: str
-    results: list[Result]
+    batch: KernelRuns
     stale: str | None  # what has changed since
-    source: str  # of the function, as it ran
-    histories: dict[int, list[Result]] = field(default_factory=dict)  # by index in `results`, oldest first
+    histories: dict[int, list[Result]] = field(default_factory=dict)  # of some `results`, by index; oldest first
+
+    @property
+    def target(self) -> str:
+        return self.batch.target
+
+    @property
+    def results(self) -> list[Result]:
+        return self.batch.results
+
+    @property
+    def source(self) -> str:
+        """Of the function, as it ran."""
+        kernel = self.batch.kernel
+        lines = self.batch.text.split("\n")[kernel.first_line - 1 : kernel.last_line] if kernel else []
+        return textwrap.dedent("\n".join(lines))
 
 
 @dataclass
@@ -44,6 +59,7 @@ class ProfileEntry:
     name: str
     analysis: ProfileResponse
     stale: bool = False
+    report: Path | None = None  # set where the editor can open it as a view, so that the page only links to it
 
 
 @dataclass

@@ -18,7 +18,7 @@ from rooflens.targets.target import LOCAL
 
 async def gather(request: ReportRequest, scope: Scope) -> ContentsResponse:
     context, answer = scope.context, ContentsResponse()
-    collector = KernelCollector(scope.store, answer.warnings, context.buffers, request.target or (), request.history)
+    collector = KernelCollector(scope.store, answer.warnings, context.buffers, request.target or ())
     subjects = request.paths or [Subject(path=context.cwd)]
     folders = [each.path for each in subjects if each.path.is_dir()]
     contents = PageContents("", folders if len(folders) == len(subjects) else [context.cwd], warnings=answer.warnings)
@@ -29,6 +29,8 @@ async def gather(request: ReportRequest, scope: Scope) -> ContentsResponse:
         listed = [await asyncio.to_thread(_kernels, collector, each, scope) for each in subjects]
         contents.title = ", ".join(map(_title, subjects, listed))
         contents.kernels = list({(each.path, each.kernel): each for kernels in listed for each in kernels}.values())
+    if request.history:
+        await asyncio.to_thread(collector.add_histories, contents.kernels)
     if context.editor:  # the editor adds its own traces and profiles
         contents.folders, contents.is_part = context.editor.folders, request.files is None
         contents.title = contents.title or ", ".join(folder.name for folder in contents.folders)
