@@ -9,7 +9,7 @@ import typer
 import rooflens
 from rigs.paths import CHECKOUT
 from rooflens.cli.main import app
-from rooflens.lsp.client import PICK_PROBLEM, VS_CODE
+from rooflens.lsp.client import PICK_PROBLEM, SHOW_VIEW, VS_CODE
 from rooflens.lsp.job_list import JOBS, ListedJob
 from rooflens.lsp.server import create_server
 from rooflens.lsp.status import STATUS
@@ -58,6 +58,7 @@ def test_the_reference_names_everything_public():
         PICK_PROBLEM,
         JOBS,
         VS_CODE,
+        SHOW_VIEW,
         *create_server().protocol.fm.commands,
         *manifest["contributes"]["configuration"]["properties"],
         *(field.name for record in records for field in fields(record) if field.name[0] != "_"),

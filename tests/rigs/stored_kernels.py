@@ -42,7 +42,7 @@ def result(name, times=1.0, slower=False, **changes):
     longer = {field: getattr(old, field) * times for field in ("median_us", "mean_us", "min_us")}
     lower = {field: getattr(old, field) / times for field in ("tflops", "gbps", "pct_roofline", "speedup_vs_ref")}
     samples, now = [each * times for each in old.samples_us], datetime.now(timezone.utc).isoformat(timespec="seconds")
-    old.comparison = copy.copy(old.comparison)
+    old.comparison, old.environment = copy.copy(old.comparison), None  # or an editor would call it stale here
     return replace(old, name=name, function=name, samples_us=samples, measured_at=now, **{**longer, **lower, **changes})
 
 

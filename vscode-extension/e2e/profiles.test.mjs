@@ -39,7 +39,7 @@ test("from a model's profile to a benchmark", async (t) => {
 
   await step("the table sorts, and the top row opens as a benchmark that runs", async () => {
     await view.locator(".operations th", { hasText: "Calls" }).click();
-    const calls = await view.locator(".operations tbody td:nth-child(7)").allTextContents();
+    const calls = await view.locator(".operations tbody td[data-label=Calls]").allTextContents();
     assert.ok(Number(calls[0]) > Number(calls.at(-1)));
     await view.locator(".operations th", { hasText: "Lost" }).click();
     await view.locator(".operations tbody tr").first().locator("button", { hasText: "Benchmark" }).click();

@@ -4,7 +4,8 @@ import type { StaticFeature } from "vscode-languageclient/node";
 import { PICK_PROBLEM } from "./problems";
 
 export const JOBS = "rooflens/jobs";
-const OFFERED = [PICK_PROBLEM, JOBS, "rooflens/vscode"];
+export const SHOW_VIEW = "rooflens/showView";
+const OFFERED = [PICK_PROBLEM, JOBS, SHOW_VIEW, "rooflens/vscode"];
 
 export const ownCapabilities: StaticFeature = {
   fillClientCapabilities(capabilities) {

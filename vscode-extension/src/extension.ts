@@ -13,6 +13,7 @@ import { ASSEMBLY_COMMAND, Server } from "./server";
 import { StatusItem } from "./status";
 import { TargetPicker } from "./targets";
 import { TracePrompt } from "./trace";
+import { Views } from "./views";
 import { benchExample, openExample } from "./walkthrough";
 
 let running: Server | undefined;
@@ -26,7 +27,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const started = server.restart();
   const panel = new ResultsPanel(server);
   const assembly = new AssemblyView(server);
-  const profiles = new ProfileViews(server, context.workspaceState);
+  const views = new Views();
+  const profiles = new ProfileViews(server, views, context.workspaceState);
   const kernels = new KernelList(server);
   const install = new InstallOffer(interpreters, context);
 
@@ -100,7 +102,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     server,
     panel,
     assembly,
-    profiles,
+    views,
+    server.onDidSendView((view) => views.show(view)),
     kernels,
     vscode.commands.registerCommand("rooflens.showResults", () => panel.show()),
     vscode.commands.registerCommand("rooflens.showNode", (node?: Node) => panel.show({ uri: node?.uri, kernel: node?.kernel })),

@@ -1,8 +1,10 @@
 /** The results panel: shows the page that the server renders, and relays clicks on it. */
 
 import * as vscode from "vscode";
+import { DIFF_COMMAND } from "./diff";
 import { Refresher } from "./refresher";
-import { REPORT_COMMAND, type Server } from "./server";
+import { PROFILE_COMMAND, REPORT_COMMAND, type Server } from "./server";
+import { type Click, otherColumn, PAGE_OPTIONS } from "./views";
 
 const VIEW_TYPE = "rooflens.results";
 
@@ -10,13 +12,6 @@ const VIEW_TYPE = "rooflens.results";
 interface Page {
   html: string | null;
   error: string | null;
-}
-
-/** What page.js posts. */
-interface Click {
-  open?: string;
-  line?: number;
-  all?: boolean;
 }
 
 export async function revealLine(uri: string, line: number, viewColumn?: vscode.ViewColumn): Promise<void> {
@@ -65,16 +60,29 @@ export class ResultsPanel implements vscode.Disposable {
 
   private adopt(panel: vscode.WebviewPanel): void {
     this.panel = panel;
-    panel.webview.options = { enableScripts: true, enableForms: false, localResourceRoots: [] };
+    panel.webview.options = PAGE_OPTIONS;
     panel.onDidDispose(() => (this.panel = undefined));
     panel.onDidChangeViewState(() => this.refresher.soon());
-    panel.webview.onDidReceiveMessage(async ({ open, line, all }: Click) => {
-      if (all) {
-        await this.show();
-      } else if (open) {
-        await revealLine(open, line ?? 0, panel.viewColumn === vscode.ViewColumn.One ? vscode.ViewColumn.Beside : vscode.ViewColumn.One);
-      }
-    });
+    panel.webview.onDidReceiveMessage((click: Click) => this.follow(click, panel));
+  }
+
+  private follow({ open, line, action, uri, kernel, target, file }: Click, panel: vscode.WebviewPanel): Promise<unknown> | undefined {
+    switch (action) {
+      case "all":
+        return this.show();
+      case "show":
+        return this.show({ uri, kernel });
+      case "bench":
+        return this.server.execute("rooflens.bench", { uri, kernel, target });
+      case "accept":
+        return this.server.execute("rooflens.baseline", { uri, kernel, target, action });
+      case "diff":
+        return this.server.execute(DIFF_COMMAND, { uri, kernel });
+      case "profile":
+        return this.server.execute(PROFILE_COMMAND, { action: "show", file });
+      default:
+        return open ? revealLine(open, line ?? 0, otherColumn(panel)) : undefined;
+    }
   }
 
   private async load(): Promise<void> {

@@ -1,11 +1,10 @@
 /** A view for each profile, named for its report, and the prompts for a command to profile or capture. */
 
-import { basename } from "node:path";
+import { basename, dirname } from "node:path";
 import * as vscode from "vscode";
 import { revealLine } from "./panel";
 import { CAPTURE_COMMAND, PROFILE_COMMAND, type Server } from "./server";
-
-const VIEW_TYPE = "rooflens.profileView";
+import { type Click, otherColumn, type Views } from "./views";
 
 /** The argument of `rooflens.profile` or `rooflens.capture`. */
 export interface Request {
@@ -25,18 +24,12 @@ interface Answer {
   benchmark?: { file: string | null } | null;
 }
 
-/** What page.js posts. */
-interface Click {
-  open?: string;
-  line?: number;
-  extract?: number;
-}
-
-export class ProfileViews implements vscode.Disposable {
-  private readonly panels = new Map<string, vscode.WebviewPanel>();
+export class ProfileViews {
+  private readonly files = new Set<string>();
 
   constructor(
     private readonly server: Server,
+    private readonly views: Views,
     private readonly memory: vscode.Memento,
   ) {}
 
@@ -44,15 +37,15 @@ export class ProfileViews implements vscode.Disposable {
   async open(request: Request): Promise<Answer | undefined> {
     const file = request.file?.startsWith("file:") ? vscode.Uri.parse(request.file).fsPath : request.file;
     if (request.action === "show" && file) {
-      return this.show(file, vscode.ViewColumn.Two);
+      return this.show(file, false);
     }
     const answer = await this.server.ask<Answer>(PROFILE_COMMAND, { ...request, show: false });
     for (const each of answer?.targets ?? (answer ? [answer] : [])) {
       const report = each.report ?? file;
       if (report && !each.error) {
         // A model's ops need the whole width. A profile of kernels goes beside their code.
-        const isOfModel = each.operations?.length && (request.command ?? file);
-        await this.show(report, isOfModel ? vscode.ViewColumn.Active : vscode.ViewColumn.Two);
+        const isOfModel = Boolean(each.operations?.length && (request.command ?? file));
+        await this.show(report, isOfModel);
       }
     }
     return answer;
@@ -72,12 +65,6 @@ export class ProfileViews implements vscode.Disposable {
     return command ? this.openBenchmark(CAPTURE_COMMAND, { ...request, command }, vscode.ViewColumn.Active) : undefined;
   }
 
-  dispose(): void {
-    for (const panel of this.panels.values()) {
-      panel.dispose();
-    }
-  }
-
   /** A command runs the files on disk, so they are saved first. */
   private async askCommand(title: string, uri: vscode.Uri | undefined, prefersFile: boolean): Promise<string | undefined> {
     const path = uri?.path.endsWith(".py") ? vscode.workspace.asRelativePath(uri, false) : undefined;
@@ -93,31 +80,27 @@ export class ProfileViews implements vscode.Disposable {
     return command;
   }
 
-  private async show(file: string, viewColumn: vscode.ViewColumn): Promise<Answer | undefined> {
+  private async show(file: string, inFront: boolean): Promise<Answer | undefined> {
     const page = await this.server.ask<Answer>(PROFILE_COMMAND, { action: "show", file, show: false });
     if (page?.html) {
-      const preserveFocus = viewColumn !== vscode.ViewColumn.Active;
-      const panel = this.panels.get(file) ?? this.create(file, { viewColumn, preserveFocus });
-      panel.webview.html = page.html;
-      panel.reveal(undefined, preserveFocus);
+      this.views.show({ id: file, title: this.title(file), html: page.html }, inFront, (click, panel) => this.follow(file, click, panel));
     }
     return page;
   }
 
-  private create(file: string, place: { viewColumn: vscode.ViewColumn; preserveFocus: boolean }): vscode.WebviewPanel {
-    const options = { enableFindWidget: true, enableScripts: true, enableForms: false, localResourceRoots: [] };
-    const panel = vscode.window.createWebviewPanel(VIEW_TYPE, basename(file), place, options);
-    this.panels.set(file, panel);
-    panel.onDidDispose(() => this.panels.delete(file));
-    panel.webview.onDidReceiveMessage(async ({ open, line, extract }: Click) => {
-      const other = panel.viewColumn === vscode.ViewColumn.One ? vscode.ViewColumn.Beside : vscode.ViewColumn.One;
-      if (extract) {
-        await this.openBenchmark(PROFILE_COMMAND, { action: "extract", file, extract }, other);
-      } else if (open) {
-        await revealLine(open, line ?? 0, other);
-      }
-    });
-    return panel;
+  /** With its folder where another report has the same name. */
+  private title(file: string): string {
+    this.files.add(file);
+    const isShared = [...this.files].some((other) => other !== file && basename(other) === basename(file));
+    return isShared ? `${basename(dirname(file))}/${basename(file)}` : basename(file);
+  }
+
+  private async follow(file: string, { open, line, extract }: Click, panel: vscode.WebviewPanel): Promise<void> {
+    if (extract) {
+      await this.openBenchmark(PROFILE_COMMAND, { action: "extract", file, extract }, otherColumn(panel));
+    } else if (open) {
+      await revealLine(open, line ?? 0, otherColumn(panel));
+    }
   }
 
   private async openBenchmark(command: string, request: object, column: vscode.ViewColumn): Promise<Answer | undefined> {

@@ -4,7 +4,7 @@ import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import * as vscode from "vscode";
 import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions, MessageType, ShowMessageNotification, State } from "vscode-languageclient/node";
-import { JOBS, ownCapabilities } from "./capabilities";
+import { JOBS, ownCapabilities, SHOW_VIEW } from "./capabilities";
 import { Crashes } from "./crashes";
 import { BaselineDiff, DIFF_COMMAND, type Differences } from "./diff";
 import type { Interpreters } from "./interpreter";
@@ -14,6 +14,7 @@ import { showMessage } from "./messages";
 import { PICK_PROBLEM, pickProblem } from "./problems";
 import type { Status, StatusItem } from "./status";
 import { markDone } from "./steps";
+import type { View } from "./views";
 
 export const REPORT_COMMAND = "rooflens.report";
 export const ASSEMBLY_COMMAND = "rooflens.assembly";
@@ -44,6 +45,8 @@ export class Server implements vscode.Disposable {
   /** Also when the server stops or starts. */
   readonly onDidChangeResults = this.changed.event;
   readonly jobs = new Jobs();
+  private readonly views = new vscode.EventEmitter<View>();
+  readonly onDidSendView = this.views.event;
   private whyOff = NOT_FOUND;
   private starting = Promise.resolve();
   private readonly watcher = vscode.workspace.createFileSystemWatcher(`**/*.{py,${NATIVE}}`);
@@ -105,6 +108,7 @@ export class Server implements vscode.Disposable {
     this.diff.dispose();
     this.changed.dispose();
     this.jobs.dispose();
+    this.views.dispose();
   }
 
   private async isUp(): Promise<boolean> {
@@ -145,6 +149,7 @@ export class Server implements vscode.Disposable {
       this.client.onNotification(ShowMessageNotification.type, (message) => void showMessage(message, this.extension));
       this.client.registerFeature(ownCapabilities);
       this.client.onRequest(PICK_PROBLEM, pickProblem);
+      this.client.onNotification(SHOW_VIEW, (view: View) => this.views.fire(view));
       this.client.onDidChangeState(({ newState }) => {
         if (newState === State.Starting) {
           this.status.reset();

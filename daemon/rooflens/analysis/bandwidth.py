@@ -57,8 +57,13 @@ def working_sets(work: Work, device: DeviceInfo, cold: bool) -> list[int]:
         return []
     top = main_memory_size(device)
     own = top if cold else min(probe_size_below(work.bytes - work.updated_bytes), max(top, LARGEST_WARM_RUNG_BYTES))
+    return [own, *(size for size in cache_sizes(device) if size > own)]
+
+
+def cache_sizes(device: DeviceInfo) -> list[int]:
+    """The probe sizes that lie well within the cache."""
     roomy = probe_size_below((device.cache_bytes or 0) // 2)
-    return [own, *(size for size in (probe_size_below(roomy // 4), roomy) if size > own)]
+    return [probe_size_below(roomy // 4), roomy]
 
 
 def bandwidth(work: Work, points: Sequence[BandwidthPoint]) -> float:

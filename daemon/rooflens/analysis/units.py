@@ -34,6 +34,14 @@ def operations(count: float) -> str:
     return f"{count:.0f} FLOP" if count < 999.5 else _scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"))
 
 
+def flop_rate(tflops: float) -> str:
+    return f"{figure(tflops)} TFLOP/s" if tflops >= 1 else f"{figure(1e3 * tflops)} GFLOP/s"
+
+
+def byte_rate(gbps: float) -> str:
+    return f"{figure(gbps)} GB/s"
+
+
 def percent(value: float) -> str:
     return f"{value:.0f}%" if value >= 9.95 else f"{value:.1f}%" if value >= 0.05 else "<0.1%"
 

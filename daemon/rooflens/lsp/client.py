@@ -28,6 +28,7 @@ from rooflens.waiting import within
 
 PICK_PROBLEM = "rooflens/pickProblem"
 VS_CODE = "rooflens/vscode"  # has the palette's commands, follows command links, and puts diagnostics in its hover
+SHOW_VIEW = "rooflens/showView"
 OFFERED_PROBLEMS = 6  # as buttons, by an editor that has no list to show
 ANSWER_SECONDS = 10.0
 UNPROMISED_SECONDS = 2.0
@@ -66,6 +67,13 @@ class Editor:
     def has_lenses(self) -> bool:
         """Without them a message is the only prompt way to show how a run ended, and each replaces the last."""
         return self.can("text_document.code_lens")
+
+    @property
+    def has_views(self) -> bool:
+        return self.offers(SHOW_VIEW)
+
+    def show_view(self, **fields: str) -> None:
+        self._server.protocol.notify(SHOW_VIEW, fields)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

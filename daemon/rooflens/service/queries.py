@@ -67,7 +67,7 @@ class Queries:
         """Starts the worker, and says which device it found."""
         return await Runner(self._scope.pool, options, may_ask=False).describe()
 
-    def stored(self, path: Path, kernels: Collection[str] | None, wait: float = WAIT_SECONDS) -> StoredFile:
+    def stored(self, path: Path, kernels: Collection[str] | None = None, wait: float = WAIT_SECONDS) -> StoredFile:
         store, found = self._scope.store, StoredFile(shared_files.read(path))
         try:
             found.runs, found.problem = latest_runs(store, path, kernels, wait), picked_problem(store, path, wait)

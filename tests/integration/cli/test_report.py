@@ -17,6 +17,7 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+from rigs import stored_kernels
 from rigs.history import store
 from rigs.lsp import VSCODE_LIKE, wait_for
 from rigs.paths import FORMATS
@@ -26,7 +27,8 @@ from rooflens.analysis.roofline import Timed, place, placed
 from rooflens.cli.main import app
 from rooflens.model.results import BenchReport
 from rooflens.present.export.csv_table import to_csv
-from rooflens.present.page.chart import width_of
+from rooflens.present.page.layout import width_of
+from rooflens.present.page.roofs import SIZES
 from rooflens.service.hardware.roofs import load_table
 from rooflens.service.trace import cache
 from rooflens.store import runs
@@ -90,17 +92,23 @@ def having(element, kind):
     return [each for each in element.iter() if kind in each.get("class", "").split()]
 
 
-def chart(page, caption):
-    (figure,) = [
+def figures(page, caption):
+    return [
         each
         for each in page.iter("figure")
-        if "narrow" not in each.get("class", "") and each.findtext("figcaption").startswith(caption)
+        if "narrow" not in each.get("class", "") and caption in each.findtext("figcaption")
     ]
-    return figure.find("svg")
 
 
-def spot(mark):
-    return tuple(map(float, re.match(r"M([\d.]+) ([\d.]+)", mark.get("d")).groups()))
+def chart(page, caption):
+    (figure,) = figures(page, caption)
+    return figure.find("div/svg")
+
+
+def height(svg, shape):
+    """Of the first such mark: its offset from the spot that it is pinned to."""
+    pin, mark = next((pin, mark) for pin in svg.findall("svg") for mark in having(pin, shape))
+    return float(pin.get("y")) + float(re.match(r"M\S+ ([\d.-]+)", mark.get("d"))[1])
 
 
 def rows(page, nth=0):
@@ -111,7 +119,9 @@ def rows(page, nth=0):
 def rate_at(svg, y):
     """Read off the vertical axis, as a person would."""
     ticks = [
-        (float(t.get("y")) - 4, math.log(float(t.text))) for t in having(svg, "axis") if t.get("text-anchor") == "end"
+        (float(t.get("y")) - 4, math.log(float(t.text)))
+        for t in having(svg, "axis")[0]
+        if t.get("text-anchor") == "end"
     ]
     (y0, v0), (y1, v1) = ticks[0], ticks[-1]
     return math.exp(v0 + (y - y0) * (v1 - v0) / (y1 - y0))
@@ -124,17 +134,15 @@ def test_the_roofline_puts_each_mark_at_its_value_under_both_roofs(keep, recorde
     sheet.roofs.append(replace(old.roof, pct=old.pct_roofline))
     new = placed(old, sheet)
     keep({"roofs": new.roofs, "roof": new.roof, "pct_roofline": new.pct_roofline})
-    svg = chart(report(), "NVIDIA H100")
+    svg = chart(page := report(), "NVIDIA H100")
     expected = {
         "triangle": old.tflops,
         "diamond": old.flops / old.ref_median_us / 1e6,
         "square": old.tflops * old.comparison.ratio,
         "tick": old.tflops / new.pct_roofline * 100,
     }
-    assert {shape: rate_at(svg, spot(having(svg, shape)[0])[1]) for shape in expected} == pytest.approx(
-        expected, rel=0.01
-    )
-    names = {each.text for each in having(svg, "roof-name")}
+    assert {shape: rate_at(svg, height(svg, shape)) for shape in expected} == pytest.approx(expected, rel=0.01)
+    names = {words(each) for kind in ("roof-name", "key") for each in having(figures(page, "NVIDIA H100")[0], kind)}
     assert {"datasheet memory 3,350 GB/s", "measured memory 3,060 GB/s", "measured float32 51.7 TFLOP/s"} <= names
     (link,) = svg.iter("a")
     assert link.get("data-uri") == Path("k.py").resolve().as_uri()
@@ -149,7 +157,7 @@ def test_history_marks_the_regression_and_every_sample_is_drawn(keep, recorded):
     page = report()
     history = chart(page, "History")
     assert [len(having(history, shape)) for shape in ("dot", "cross", "triangle")] == [1, 1, 1]
-    assert "with these inputs: 1 run" in words(page) and "13.0× slower" in words(having(history, "triangle")[0])
+    assert "with these inputs: 1 run" in words(page) and "13.0× slower" in words(having(history, "point")[-1])
     counts = [re.match(r"kernel: ([\d,]+)", words(each)) for each in having(chart(page, "Distribution"), "bin")]
     assert sum(int(count[1].replace(",", "")) for count in counts if count) == len(latest.samples_us)
 
@@ -159,8 +167,8 @@ def test_targets_have_their_own_charts_and_histories(keep, recorded):
     keep({"target": "box", "device": replace(recorded[0].result.device, name="Other", identity="1/9 units")}, which=0)
     page = report()
     assert [len(having(chart(page, name), "stem")) for name in ("NVIDIA H100", "Other")] == [1, 1]
-    assert words(page).count("It begins with the second timed run") == 2
-    assert [words(row["Target"]) for row in rows(report("--target", "box"))] == ["box"]
+    assert words(page).count("The history begins with the second timed run") == 2
+    assert report("--target", "box").findtext(".//h1") == "row_sum on box"
     assert "no results on typo" in run("--target", "typo")[1]["warnings"][0]
 
 
@@ -169,9 +177,10 @@ def test_a_sweep_has_curves_and_what_is_wrong_or_unknown_is_not_drawn(keep):
     changes = [{}, {}, {"status": "wrong", "correct": False}, unknown]
     keep(*({"params": {"n": 1024 << at}, "comparison": None, **change} for at, change in enumerate(changes)))
     page = report()
-    assert [len(having(chart(page, name), "dot")) for name in ("NVIDIA", "Time over", "Share of")] == [2, 3, 2]
+    assert [len(having(chart(page, name), "dot")) for name in ("NVIDIA", "Time", "Share of")] == [2, 3, 2]
     assert "[n=4096] (wrong), row_sum [n=8192] (FLOPs unknown)" in words(page)
-    cell = rows(page)[3]["TFLOP/s"]
+    assert words(rows(page)[0]["Point"]) == "n=4096 wrong" and "wrong at 1 of 4" in words(page.find(".//header"))
+    cell = rows(page)[3]["Compute"]
     assert (cell.text, cell.get("data-order")) == ("–", None)
 
 
@@ -185,17 +194,70 @@ def test_an_edit_makes_it_stale_and_a_comment_does_not(keep):
     assert "Stale: the code has changed" in words(page) and "(stale)" in words(chart(page, "NVIDIA"))
 
 
-@pytest.mark.parametrize("count", [12, 50])
-def test_labels_of_a_crowd_do_not_overlap(keep, count):
-    for index in range(count):
-        keep({"name": f"kernel_{index}", "intensity": 0.25 + index / 20}, file=f"k{index}.py")
+def boxes_of(figure, width):
+    """Of its dots and its kernels' names, in pixels, when the figure is that wide."""
+    plot = width - int(figure.find("div").get("class").removeprefix("gutter-")) - 8
+    for pin in figure.find("div/svg").findall("svg[@x]"):
+        x, y = float(pin.get("x")[:-1]) * plot / 100, float(pin.get("y"))
+        for mark in pin.findall("a/path"):
+            dx, dy = map(float, re.match(r"M(\S+) ([\d.-]+)", mark.get("d")).groups())
+            half = 9 if "disc" in mark.get("class") else 4
+            yield x + dx - half, x + dx + half, y + dy - half, y + dy + half
+        for label in (each.find("text") for each in having(pin, "name")):
+            left = x + float(label.get("x")) - (width_of(label.text) if label.get("text-anchor") == "end" else 0)
+            yield left, left + width_of(label.text), y + float(label.get("y")) - 9, y + float(label.get("y")) + 2
+
+
+@pytest.mark.parametrize(("count", "step"), [(2, 0), (8, 0), (8, 0.2), (17, 0.05), (60, 0), (60, 0.02)])
+def test_no_dot_or_name_covers_another_at_any_width_and_each_kernel_is_named(keep, tmp_path, count, step):
+    names = [f"kernel_{index}" for index in range(count)]
+    kernels = [[stored_kernels.result(name, intensity=0.25 + at * step)] for at, name in enumerate(names)]
+    stored_kernels.keep(Store(), tmp_path / "k.py", kernels)
     page = report()
-    boxes = []
-    for label in (each.find("text") for each in having(chart(page, "NVIDIA"), "name")):
-        left = float(label.get("x")) - width_of(label.text) * (label.get("text-anchor") == "end")
-        boxes.append((left, left + width_of(label.text), float(label.get("y"))))
-    assert len(rows(page)) == count and len(boxes) >= 2
-    assert all(a[1] <= b[0] or b[1] <= a[0] or abs(a[2] - b[2]) > 11 for a, b in itertools.combinations(boxes, 2))
+    for size, figure in zip(SIZES, having(page, "roofline"), strict=True):
+        assert [words(each).split("\n")[0] for each in having(figure, "point")] == names
+        for width in (size.least, (size.least + size.most) / 2, size.most):
+            pairs = itertools.combinations(boxes_of(figure, width), 2)
+            assert all(a[1] <= b[0] or b[1] <= a[0] or a[3] <= b[2] or b[3] <= a[2] for a, b in pairs)
+        if count > 8:
+            numbers = [each.text for each in having(figure, "numeral")]
+            assert list(map(words, having(page, "index")[0])) == [f"{n}{name}" for n, name in zip(numbers, names)]
+            assert len(set(numbers)) == count
+        else:
+            assert set(names) <= {words(each) for kind in ("name", "key") for each in having(figure, kind)}
+
+
+def test_a_sweep_of_three_parameters_keeps_its_points_apart(keep, tmp_path):
+    stored_kernels.keep(Store(), tmp_path / "k.py", [stored_kernels.sweep("swept", times=30)])
+    page = report()
+    assert len({words(row["Point"]) for row in rows(page)}) == 36
+    details = {f"#{each.get('id')}" for each in having(page, "chosen") if figures(each, "Distribution")}
+    for caption in ("Time, rows=", "Share of the roofline, rows="):
+        drawn = figures(page, caption)
+        assert len(details) == 36 and {a.get("href") for each in drawn for a in having(each, "point")} == details
+        for figure in drawn:
+            colours = [each.find("svg/path").get("class") for each in having(figure, "key") if "dtype=" in words(each)]
+            assert len(set(colours)) == 3
+    # No share is above 2.1%, and they still use most of the axis.
+    heights = [float(pin.get("y")) for each in drawn for pin in each.iterfind(".//svg[a]")]
+    assert max(heights) - min(heights) > 80
+
+
+def test_problems_come_first_with_hazards_rankings_and_machine_code(keep, tmp_path):
+    for name, kernels in (("a.py", stored_kernels.pair), ("b.py", stored_kernels.crowd)):
+        stored_kernels.keep(Store(), tmp_path / name, kernels(tmp_path / name))
+    page = report()
+    first = [[row["Kernel"].findtext(".//a"), words(having(row["Kernel"], "badge")[0])] for row in rows(page)[:4]]
+    slower = "13.0× slower"
+    assert first == [["mistaken", "wrong"], ["slow", slower], ["regressed", slower], ["hazardous", "hazard"]]
+    assert [words(rows(page)[1][name]) for name in ("Time", "Of roofline", "Speed-up")] == [
+        "530 µs",
+        "memory 4.7%",
+        "0.0937×",
+    ]
+    assert [(words(row["Variant"]), words(row["Rank"])) for row in rows(page, 1)] == [("quick", "1"), ("slow", "2")]
+    assert [words(rows(page, 2)[0][name]) for name in ("Registers", "Spills")] == ["255", "96 B"]
+    assert "Hazard (size): The last block loads 23 elements past the end of x. b.py:5" in words(page)
 
 
 def test_traces_and_profiles_are_tables_with_values_to_sort_by(home, tmp_path, monkeypatch):
@@ -241,7 +303,8 @@ def test_hostile_names_stay_text_everywhere(keep, connect, tmp_path):
     client = connect()
     for html in (client.answer("report", show=False)["html"], Path(run()[1]["file"]).read_text()):
         page = body_of(html)
-        assert [words(row["Kernel"]) for row in rows(page)] == [f"{name} p={name}" for name in HOSTILE]
+        assert [row["Kernel"].findtext(".//a") for row in rows(page)] == HOSTILE
+        assert [words(having(row["Kernel"], "dim")[0]) for row in rows(page)] == [f"p={name}" for name in HOSTILE]
         assert page.find(".//img") is None and all(link.get("href")[0] == "#" for link in page.iter("a"))
         assert "default-src 'none'" in html and "unsafe" not in html and not re.search("https?:", html)
     for name, result in zip(HOSTILE, results):
@@ -286,7 +349,7 @@ def test_the_server_lists_two_folders_and_follows_changes(keep, connect, tmp_pat
         )
         answer = client.execute(action["command"], *action["arguments"]).result(60)
     assert client.received("window/showDocument") == [{"uri": Path(answer["file"]).as_uri(), "external": True}]
-    assert Path(answer["file"]).read_text() == answer["html"] and len(rows(body_of(answer["html"]))) == 1
+    assert Path(answer["file"]).read_text() == answer["html"] and body_of(answer["html"]).findtext(".//h1") == "row_sum"
     assert "has no kernel 'typo'" in client.answer("report", uri=first.as_uri(), kernel="typo")["error"]
 
     Path("sum.csv").write_text(as_csv([["Time (%)", "Total Time (ns)", "Instances", "Name"], [100, 5, 1, "saxpy"]]))

@@ -11,7 +11,7 @@ import pytest
 from rigs.paths import EXAMPLES
 from rigs.traces import PROFILES, Trace, needs_profiles
 from rooflens.errors import CannotRun
-from rooflens.present.page.document import render_profile
+from rooflens.present.page.views import render_profile
 from rooflens.present.terminal.profile import analysis
 from rooflens.service.report.contents import ProfileEntry
 from rooflens.service.requests import AnalyzeRequest, RecordRequest

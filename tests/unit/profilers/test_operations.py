@@ -13,7 +13,7 @@ from rooflens.analysis.operations.fusion import find_runs
 from rooflens.analysis.operations.rows import find_rows, ops_to_count
 from rooflens.model.operations import Operation, SourceLine
 from rooflens.model.profile_responses import ProfileResponse
-from rooflens.present.page.document import render_profile
+from rooflens.present.page.views import render_profile
 from rooflens.present.terminal.profile import analysis
 from rooflens.profilers.kineto.reader import read_text
 from rooflens.service.hardware.roofs import load_table

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from rooflens.lsp.client import Editor
@@ -12,6 +12,7 @@ from rooflens.lsp.jobs import JobRunner
 from rooflens.lsp.messages import Messages
 from rooflens.lsp.state import SessionState
 from rooflens.model.response import Response
+from rooflens.present.page.views import View
 from rooflens.present.terminal.targets import side_by_side
 from rooflens.service.queries import Queries
 
@@ -26,10 +27,19 @@ class CommandTools:
     changed: Callable[[], None]  # redraws lenses and diagnostics
 
     async def deliver(
-        self, response: Response, arguments: Arguments, name: str, show: Callable[[Any], str], summary: str = ""
+        self,
+        response: Response,
+        arguments: Arguments,
+        name: str,
+        show: Callable[[Any], str],
+        summary: str = "",
+        views: Callable[[], Sequence[View]] = tuple,
     ) -> Response:
-        """Reports its warnings and error, and opens its text unless the caller shows that itself."""
+        """Reports its warnings and error, and opens its views or else its text, unless the caller shows it itself."""
         self.messages.report(response)
-        if arguments.show:
+        if arguments.show and self.editor.has_views and (built := views()):
+            for view in built:
+                self.editor.show_view(**asdict(view))
+        elif arguments.show:
             await self.messages.show(name, side_by_side(response, show), summary)
         return response

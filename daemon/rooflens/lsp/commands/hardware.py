@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from rooflens.lsp.commands.arguments import Arguments
 from rooflens.lsp.commands.base import CommandTools
+from rooflens.model.hardware import DevicesResponse, MeasureResponse
 from rooflens.model.response import Response
+from rooflens.present.page.views import hardware_views
 from rooflens.present.terminal import hardware
 from rooflens.service.requests import HARDWARE_ACTIONS, request_for
 
 
 async def describe(tools: CommandTools, arguments: Arguments) -> Response:
     request = tools.jobs.request(request_for(HARDWARE_ACTIONS, arguments.get("action") or "show"), arguments)
-    return await tools.deliver(await tools.jobs.run(request, arguments), arguments, "hardware", hardware.describe)
+    response = await tools.jobs.run(request, arguments)
+    views = partial(hardware_views, response.succeeded(DevicesResponse), response.succeeded(MeasureResponse))
+    return await tools.deliver(response, arguments, "hardware", hardware.describe, views=views)

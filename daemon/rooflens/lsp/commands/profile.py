@@ -14,7 +14,7 @@ from rooflens.model.profile_responses import BenchmarkResponse, ProfileResponse,
 from rooflens.model.report import PageResponse
 from rooflens.model.response import Response, TargetResponse
 from rooflens.present.editor import profile_marks
-from rooflens.present.page.document import render_profile
+from rooflens.present.page.views import render_profile
 from rooflens.present.terminal import profile, profilers
 from rooflens.service.profile.extraction import job_for
 from rooflens.service.report.contents import ProfileEntry

@@ -9,6 +9,7 @@ from rooflens.lsp.commands.base import CommandTools
 from rooflens.lsp.state import ShownTrace
 from rooflens.model.response import Response
 from rooflens.model.trace import TraceResponse
+from rooflens.present.page.views import trace_view
 from rooflens.present.terminal import trace as shown
 from rooflens.service.requests import ExpressionRequest, TraceRequest
 
@@ -23,7 +24,12 @@ async def trace(tools: CommandTools, arguments: Arguments) -> Response:
         tools.changed()
     summary = "; ".join(map(shown.summary, traced))
     return await tools.deliver(
-        response, arguments, "trace", lambda each: shown.traces(each, "Repeat the Last Trace"), summary
+        response,
+        arguments,
+        "trace",
+        lambda each: shown.traces(each, "Repeat the Last Trace"),
+        summary,
+        lambda: list(map(trace_view, traced)),
     )
 
 

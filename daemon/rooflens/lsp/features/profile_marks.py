@@ -30,8 +30,12 @@ def of_kernel(state: SessionState, document: Document, kernel: Runnable) -> Show
 def summary(state: SessionState, document: Document, kernel: Runnable) -> Iterator[types.Command]:
     if own := of_kernel(state, document, kernel):
         title = marks.lens(own.analysis, state.differs(own.sources))
-        arguments = {"uri": document.uri, "action": "show", "file": str(own.path)}
-        yield types.Command(title=title, command=PROFILE, arguments=[arguments])
+        yield _showing(title, document, own)
+
+
+def _showing(title: str, document: Document, found: ShownProfile) -> types.Command:
+    arguments = {"uri": document.uri, "action": "show", "file": str(found.path)}
+    return types.Command(title=title, command=PROFILE, arguments=[arguments])
 
 
 def kernel_hover(state: SessionState, document: Document, kernel: Runnable) -> str | None:
@@ -41,11 +45,10 @@ def kernel_hover(state: SessionState, document: Document, kernel: Runnable) -> s
 
 def commands(state: SessionState, document: Document) -> Iterator[tuple[GpuFunction, types.Command]]:
     for function, found, kernels in _defined(state, document):
-        again: dict[str, object] = (
-            {"uri": state.uri_of(found.origin[0]), "kernel": found.origin[1]} if found.origin else {"action": "clear"}
-        )
         said = marks.on_definition(kernels, None if found.origin else found.report, state.differs(found.sources))
-        yield function, types.Command(title=said, command=PROFILE, arguments=[again])
+        yield function, _showing(said, document, found)
+        if not found.origin:
+            yield function, types.Command(title="Clear profiles", command=PROFILE, arguments=[{"action": "clear"}])
 
 
 def hover(state: SessionState, document: Document, line: int) -> str | None:

@@ -67,7 +67,7 @@ def on_definition(kernels: Sequence[ProfiledKernel], report: str | None, stale: 
     parts = ["stale"] * stale + [f"{time_text(mean)} × {launches:,} launch{'es' * (launches != 1)}"]
     if kernels[0].share is not None:
         parts.append(f"{_share(sum(each.share or 0 for each in kernels))} of GPU time")
-    parts += [f"{len(kernels)} variants"] * (len(kernels) > 1) + [f"in {report} (click to clear)"] * bool(report)
+    parts += [f"{len(kernels)} variants"] * (len(kernels) > 1) + [f"in {report}"] * bool(report)
     return text.label(" · ".join(parts), 200)
 
 

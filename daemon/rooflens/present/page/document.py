@@ -9,37 +9,25 @@ from functools import cache
 from importlib import resources
 
 from rooflens.analysis import units
-from rooflens.present.page import captures, kernels
-from rooflens.present.page.markup import Child, Markup, join, notes, tag
+from rooflens.present import text
+from rooflens.present.page import kernels, profiles, traces
+from rooflens.present.page.markup import Child, Markup, notes, section, tag
+from rooflens.present.page.rankings import rankings
+from rooflens.present.page.results import results_table
 from rooflens.present.page.roofline import rooflines
-from rooflens.present.page.states import badge, state
+from rooflens.present.page.states import STANDINGS, badge, standing
 from rooflens.present.page.subjects import PageSubject, subjects
-from rooflens.service.report.contents import PageContents, ProfileEntry
+from rooflens.service.report.contents import PageContents, ProfileEntry, TraceGroup
 
+STALE = "Stale: the code has changed since this was recorded."
 MOST_UNMEASURED = 100
-_TALLIED = {
-    "wrong": "bad",
-    "error": "bad",
-    "timeout": "bad",
-    "slower": "bad",
-    "stale": "warn",
-    "correct": "good",
-    "unchecked": "plain",
-}
 
 
 def render(contents: PageContents) -> str:
-    return _document(contents.title, _body(contents))
+    return document(contents.title, _body(contents))
 
 
-def render_profile(opened: ProfileEntry) -> str:
-    """A profile's own view. In an editor, its ops can be opened as benchmarks."""
-    heading = tag("header", tag("h1", opened.name), tag("span", captures.origin(opened), class_="dim"))
-    stale = notes([captures.STALE] if opened.stale else [], "note warn")
-    return _document(opened.name, (heading, stale, captures.profile_body(opened, can_extract=True)))
-
-
-def _document(title: str, body: Child) -> str:
+def document(title: str, body: Child) -> str:
     (style, style_hash), (script, script_hash) = _asset("page.css"), _asset("page.js")
     policy = (
         f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {style_hash}; script-src {script_hash}"
@@ -51,36 +39,61 @@ def _document(title: str, body: Child) -> str:
     return "<!DOCTYPE html>\n" + tag(
         "html",
         tag("head", head, tag("title", f"Rooflens: {title}"), tag("style", style)),
-        tag("body", tag("main", body), tag("script", script)),
+        tag("body", tag("main", body), tag("div", id="readout", aria_hidden="true"), tag("script", script)),
         lang="en",
     )
 
 
 def _body(contents: PageContents) -> Child:
-    shown = subjects(contents)
-    traces = [captures.trace_section(each, at < kernels.MOST_OPEN) for at, each in enumerate(contents.traces)]
+    shown, warnings = subjects(contents), notes(contents.warnings, "note warn")
+    widen = (
+        tag("button", "Show all kernels", data_action="all", class_="action", hidden=True) if contents.is_part else None
+    )
+    is_empty = not (shown or contents.traces or contents.profiles)
+    if len(shown) == 1:
+        results: Child = warnings, kernels.alone(shown[0], widen)
+    else:
+        results = (
+            _header(contents, shown, widen),
+            warnings,
+            _nothing_yet(contents) if is_empty else None,
+            results_table(shown),
+            rooflines(shown),
+            rankings(shown),
+            section("Kernels", kernels.cards(shown)),
+        )
     return (
-        _header(contents, shown),
-        notes(contents.warnings, "note warn"),
-        None if shown or contents.traces or contents.profiles else _nothing_yet(contents),
-        _section("Roofline", rooflines(shown)),
-        _section("Results", kernels.results_table(shown)),
-        _section("Kernels", [kernels.section(each, len(shown)) for each in shown]),
-        _section("Not yet benchmarked", _unmeasured(contents)),
-        _section("Traces", traces),
-        _section("Profiles", list(map(captures.profile_section, contents.profiles))),
+        results,
+        section("Not yet benchmarked", _unmeasured(contents)),
+        section("Traces", [_trace(each, is_open=at < kernels.MOST_OPEN) for at, each in enumerate(contents.traces)]),
+        section("Profiles", list(map(_profile, contents.profiles))),
     )
 
 
-def _header(contents: PageContents, shown: list[PageSubject]) -> Markup:
-    states = Counter(state(each.measured) for each in shown)
-    tally = [badge(f"{states[name]} {name}", kind) for name, kind in _TALLIED.items() if states[name]]
-    widen = tag("button", "Show all kernels", id="show-all", hidden=True) if contents.is_part else None
+def _header(contents: PageContents, shown: list[PageSubject], widen: Child) -> Markup:
+    counts = Counter(standing(each.measured) for each in shown)
+    tally = [badge(f"{counts[name]} {name}", kind) for name, kind in STANDINGS.items() if counts[name]]
     return tag("header", tag("h1", contents.title or "Results"), tally, widen)
 
 
-def _section(title: str, body: Child) -> Markup | None:
-    return tag("section", tag("h2", title), written) if (written := join(body)) else None
+def _trace(traced: TraceGroup, is_open: bool) -> Markup:
+    body = traces.trace_body(traced)
+    return _card(traces.trace_key(traced), traced.title, traces.inputs(traced), traced.stale, body, is_open)
+
+
+def _profile(opened: ProfileEntry) -> Markup:
+    about = profiles.origin(opened)
+    if opened.report:
+        link = tag("button", opened.name, data_action="profile", data_file=str(opened.report), class_="link")
+        return tag("p", link, " ", tag("span", about, class_="dim"), class_="headline")
+    body = profiles.profile_body(opened, can_extract=False)
+    return _card(profiles.profile_key(opened), opened.name, about, opened.stale, body, is_open=True)
+
+
+def _card(key: str, title: str, about: str, stale: bool, body: Child, is_open: bool) -> Markup:
+    summary = tag("summary", tag("strong", text.one_line(title, 200)), badge("stale", "warn") if stale else None)
+    top = tag("p", about, class_="origin"), notes([STALE] if stale else [], "note warn")
+    return tag("details", summary, top, body, id=key, class_="card", open=is_open)
 
 
 def _nothing_yet(contents: PageContents) -> Markup:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from rooflens.present.text import one_line
@@ -37,6 +37,16 @@ def join(child: Child) -> Markup:
 
 def notes(sentences: Iterable[str | None], kind: str = "note") -> list[Markup]:
     return [tag("p", sentence, class_=kind) for sentence in dict.fromkeys(sentences) if sentence]
+
+
+def section(title: str, *body: Child) -> Markup | None:
+    """None if the body is empty."""
+    return tag("section", tag("h2", title), written) if (written := join(body)) else None
+
+
+def facts(values: Mapping[str, str | None]) -> Markup | None:
+    known = [(tag("dt", name), tag("dd", value)) for name, value in values.items() if value]
+    return tag("dl", known) if known else None
 
 
 def _value(value: str | float | bool) -> str:

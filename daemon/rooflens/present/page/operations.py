@@ -9,44 +9,49 @@ from rooflens.analysis import units
 from rooflens.model.operations import Operation, SourceLine
 from rooflens.model.profile_responses import ProfileResponse
 from rooflens.present import operations, text
+from rooflens.present.page import chart as charts
 from rooflens.present.page import roofs
-from rooflens.present.page.chart import key, line, mark
+from rooflens.present.page.chart import Size, key, line, mark, pinned
 from rooflens.present.page.markup import Child, Markup, notes, tag
-from rooflens.present.page.tables import MOST_ROWS, Cell, number, share, table, whole, words
+from rooflens.present.page.tables import MOST_ROWS, Cell, headings, number, share, table, whole, words
 
-MOST_DOTS = 60
-MOST_LABELS = 8
-_HEADINGS = ("#", "Op", "", "Lost", "Of roof", "Total", "Calls", "Arguments", "Source")
+MOST_DOTS = 30
+HIGHLIGHTED = 8
+_LAST_NUMBER = 99  # that fits in a dot
+_COLUMNS = headings("Op", ("Lost", "Of roof", "Total"), ("", "Calls", "Arguments", "Source"))
 
 
 def op_table(found: ProfileResponse, name: str, can_extract: bool) -> Child:
     rows = [_row(at, each, can_extract) if at <= MOST_ROWS else [] for at, each in enumerate(found.operations, 1)]
-    keys = [f"{name}-{at}" for at in range(1, len(rows) + 1)]
-    shown = tag("div", table(f"{name}-operations", _HEADINGS, rows, keys), class_="operations")
+    keys = [f"{name}-{at}." for at in range(1, len(rows) + 1)]
+    shown = tag("div", table(f"{name}-operations", _COLUMNS, rows, keys, folds=True), class_="operations")
     return (notes([operations.coverage(found)]), shown) if rows else None
 
 
 def _row(at: int, operation: Operation, can_extract: bool) -> list[Cell]:
-    bound = f" {operation.roof.bound}" if operation.roof and operation.roof.bound else ""
-    standing = share(operation.pct_roofline, bound)
+    standing = share(operation.pct_roofline, operation.roof.bound if operation.roof else None)
     arguments = f"{operations.dtypes(operation)} {operations.shapes(operation)}".strip()
     standing.title = operation.note or standing.title
     about = "\n".join([operation.name, *(text.one_line(kernel, 160) for kernel in operation.kernels)])
     button = Cell(None, None)
     if can_extract and operation.name.startswith("aten::") and operation.shapes is not None:
         label = "Write a benchmark with this op's shapes, and torch as the reference"
-        button = Cell(tag("button", "Benchmark", data_extract=at, title=label, class_="action"), "")
+        button = Cell(tag("button", "Benchmark", data_extract=at, title=label, class_="action", hidden=True), "")
+    name = tag("span", str(at), class_=f"count {_colour(at)}"), tag("div", operations.op_name(operation, 60))
     return [
-        whole(at),
-        Cell(operations.op_name(operation, 26), operation.name[:200], about),
-        button,
+        Cell(tag("div", name, class_="named"), operation.name[:200], about),
         number(operation.lost_ns, units.nanoseconds),
         standing,
         number(operation.total_ns, units.nanoseconds),
+        button,
         whole(operation.calls),
-        words(text.one_line(arguments, 28), arguments),
+        words(text.one_line(arguments, 40), arguments),
         _sources(operation.locations),
     ]
+
+
+def _colour(at: int) -> str:
+    return "c1" if at <= HIGHLIGHTED else "c0"
 
 
 def _sources(lines: list[SourceLine]) -> Cell:
@@ -68,35 +73,34 @@ def _link(source: SourceLine) -> Markup:
 
 def op_roofline(found: ProfileResponse, name: str) -> Child:
     placed = [(at, each) for at, each in enumerate(found.operations, 1) if each.roof]
-    dots = [(at, each) for at, each in placed if each.flops and each.bytes][:MOST_DOTS]
+    dots = [(at, each) for at, each in placed if each.flops and each.bytes and at <= _LAST_NUMBER][:MOST_DOTS]
     if not dots:
         return None
     left_out = f"At most {MOST_DOTS} ops are drawn, and none that only moves data."
     remarks = [left_out] if len(dots) < len(placed) else []
-    return [_figure(found.hardware or "", dots, name, size) for size in roofs.SIZES], notes(remarks)
+    return [_figure(f"Roofline of {found.hardware}", dots, name, size) for size in roofs.SIZES], notes(remarks)
 
 
-def _figure(caption: str, dots: list[tuple[int, Operation]], name: str, size: str) -> Markup:
+def _figure(caption: str, dots: list[tuple[int, Operation]], name: str, size: Size) -> Markup:
     limits = roofs.limits(each.roof for _, each in dots if each.roof)
     points = [_point(each) for _, each in dots]
     rates = [rate for _, *own in points for rate in own]
     chart, unit = roofs.chart_for([intensity for intensity, *_ in points], rates, limits, size)
-    labels = [limit.label(unit) for limit in limits]
-    marks: list[Child] = [limit.draw(chart, label) for limit, label in zip(limits, labels)]
     spots = [chart.at(intensity, rate) for intensity, rate, _ in points]
-    for spot in spots:
-        chart.reserve(spot, 4)
-    names, legend = roofs.name_limits(chart, limits, labels)
-    stems, drawn = [], []
-    for rank, ((at, each), spot, (intensity, _, roof)) in enumerate(zip(dots, spots, points)):
-        title, is_named = f"#{at} {operations.op_name(each, 22)}", rank < MOST_LABELS
-        said = f"{title} {operations.shapes(each)}: {units.percent(each.pct_roofline or 0)} of its roof"
-        label = chart.label_beside(spot, title, "name") if is_named else None
-        kind = "c1" if is_named else "c0"
-        stems.append(line([spot, chart.at(intensity, roof)], f"stem {kind}") if is_named else None)
-        drawn.append(tag("g", mark("dot", spot, title=said), label, class_=f"op {kind}", data_key=f"{name}-{at}"))
-    legend = [key("loses most time", "c1", "dot"), key("other ops", "c0", "dot"), *legend]
-    return chart.figure(caption, [marks, names, stems, drawn[::-1]], legend, class_=f"roofline {size}")
+    offsets = chart.layout.call_out(spots, charts.DISC_SIZE)
+    lines, roof_names, roof_keys = roofs.draw(chart, limits, unit)
+    behind: list[Child] = []
+    links = []
+    for (at, each), spot, offset, (intensity, _, roof) in zip(dots, spots, offsets, points):
+        row, hue, top = f"{name}-{at}.", _colour(at), (0, chart.at(intensity, roof)[1] - spot[1])
+        stem = tag("g", line([(0, 0), top], "stem"), mark("tick", offset=top), class_=f"context {hue}", data_key=row)
+        behind += [pinned(spot, stem), charts.leader(spot, offset, hue, row)]
+        standing = f"{units.percent(each.pct_roofline or 0)} of its roof"
+        title = tag("title", f"#{at} {operations.op_name(each, 60)} {operations.shapes(each)}\n{standing}")
+        drawn = title, charts.numbered(at, offset)
+        links.append(pinned(spot, tag("a", drawn, href=f"#{name}-operations", class_=f"point op {hue}", data_key=row)))
+    legend = [key("loses most time", "c1", "dot"), key("other ops", "c0", "dot"), charts.moved_key(offsets), roof_keys]
+    return chart.figure(caption, lines, [behind, roof_names, links], legend, "roofline crowded")
 
 
 def _point(operation: Operation) -> tuple[float, float, float]:

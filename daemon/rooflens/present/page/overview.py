@@ -10,7 +10,7 @@ from rooflens.model.timeline import DeviceDetail, DeviceTimeline
 from rooflens.present import operations
 from rooflens.present.operations import KIND_NAMES
 from rooflens.present.page.markup import Child, Markup, notes, tag
-from rooflens.present.page.tables import number, share, table, words
+from rooflens.present.page.tables import headings, number, share, table, words
 
 MOST_DEVICES = 8
 MOST_STEP_LINES = 60
@@ -67,6 +67,6 @@ def _splits(found: ProfileResponse, key: str) -> Child:
         ]
         for label, split in operations.splits(found)
     ]
-    headings = ("Part", "Span", "Busy", *map(str.capitalize, KIND_NAMES.values()))
+    columns = headings("Part", ("Span", "Busy"), [name.capitalize() for name in KIND_NAMES.values()])
     summary = tag("summary", "By device and step", class_="dim")
-    return tag("details", summary, table(f"{key}-steps", headings, rows), id=f"{key}-time") if rows else None
+    return tag("details", summary, table(f"{key}-steps", columns, rows), id=f"{key}-time") if rows else None

@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 from rooflens.analysis import units
 from rooflens.model.results import Result, Roof
 from rooflens.present.page import scales
-from rooflens.present.page.chart import Chart, Spot, key, line
+from rooflens.present.page.chart import Chart, Size, key, line
+from rooflens.present.page.layout import Spot
 from rooflens.present.page.markup import Markup, tag
 
-# Each chart is drawn at two sizes and page.css shows one, since a chart scaled down to a side panel is unreadable.
-SIZES = {"wide": (720, 390), "narrow": (450, 340)}
+# A roofline is laid out twice and page.css shows one, since a wider pane has room for more labels.
+SIZES = Size("wide", 440, 900, 270), Size("narrow", 270, 440, 250)
+CROWDED_HEIGHT = 380
+MOST_WITH_STEMS = 12  # with more dots a chart is taller, and shows only the stem of the dot that is pointed at
 
 
 @dataclass
@@ -37,41 +40,44 @@ class Limit:
         first = min(max(x.low, rate / max(self.meets)), x.high) if self.meets else x.low
         return chart.at(first, rate), chart.at(x.high, rate)
 
-    def draw(self, chart: Chart, label: str) -> Markup:
+    def draw(self, chart: Chart) -> Markup:
         upper, lower = self.ends(chart, max(self.rates)), self.ends(chart, min(self.rates))
-        chart.reserve_line(*upper)
+        chart.layout.reserve_line(*upper)
         # A slope that starts on the bottom edge, below one that starts on the left, has the corner between them.
-        corner = [(chart.left, chart.bottom)] if self.is_memory and lower[0][0] > upper[0][0] == chart.left else []
+        corner = [(0.0, chart.bottom)] if self.is_memory and lower[0][0] > upper[0][0] == 0 else []
         band = line([*upper, *lower[::-1], *corner], "band", "polygon") if upper != lower else None
-        return tag("g", tag("title", label), band, line(upper, f"roof {self.source}"))
+        return tag("g", band, line(upper, f"roof {self.source}"))
 
 
 def chart_for(
-    across: list[float], rates: list[float], limits: list[Limit], size: str
+    across: list[float], rates: list[float], limits: list[Limit], size: Size
 ) -> tuple[Chart, tuple[float, str]]:
     """A chart that holds these intensities and rates, and the ridges of the limits. Also its unit of rate."""
     compute = [limit for limit in limits if not limit.is_memory]
     ridges = [max(limit.rates) / max(limit.meets) for limit in compute if limit.meets]
     x = scales.logarithmic(
-        "Arithmetic intensity (FLOP/byte)", across + [side * ridge for ridge in ridges for side in (0.3, 6)], room=3
+        "Arithmetic intensity (FLOP/byte)", across + [side * ridge for ridge in ridges for side in (0.3, 3)], room=3
     )
     rates = rates + [rate for limit in compute for rate in limit.rates]
     rates += [max(limit.rates) * max(across) for limit in limits if limit.is_memory and not limit.meets]
     scale, unit = (1.0, "TFLOP/s") if max(rates) >= 1 else (1e3, "GFLOP/s")
     y = scales.logarithmic(f"Performance ({unit})", rates, lambda rate: scales.plain(scale * rate), room=2.2)
-    return Chart(x, y, *SIZES[size]), (scale, unit)
+    if len(across) > MOST_WITH_STEMS:
+        size = size._replace(height=CROWDED_HEIGHT)
+    return Chart(x, y, size), (scale, unit)
 
 
-def name_limits(chart: Chart, limits: list[Limit], labels: list[str]) -> tuple[list[Markup], list[Markup]]:
-    """The labels that fit along their lines, and legend entries for the rest."""
-    written, legend = [], []
-    for limit, label in zip(limits, labels):
+def draw(chart: Chart, limits: list[Limit], unit: tuple[float, str]) -> tuple[list[Markup], list[Markup], list[Markup]]:
+    """The roofs' lines, the labels that fit beside them, and legend entries for the rest."""
+    lines, written, legend = [limit.draw(chart) for limit in limits], [], []
+    for limit in limits:
+        label = limit.label(unit)
         is_inner = limit.source == "measured" and any(other.source == "datasheet" for other in limits)
-        if placed := chart.label_along(*limit.ends(chart, max(limit.rates)), label, "roof-name", only_below=is_inner):
+        if placed := chart.label_line(*limit.ends(chart, max(limit.rates)), label, only_below=is_inner):
             written.append(placed)
         else:
             legend.append(key(label, f"roof {limit.source}"))
-    return written, legend
+    return lines, written, legend
 
 
 def roofs_of(result: Result) -> list[Roof]:

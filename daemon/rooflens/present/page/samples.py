@@ -40,13 +40,11 @@ def distribution(result: Result, hue: str) -> Child:
                     title,
                     x=left,
                     y=chart.bottom - height,
-                    width=right - left - 0.6,
+                    width=right - left - 0.25,
                     height=height,
                     class_=f"bin {kind}",
                 )
             )
         marks.append(line([chart.at(median, 0), chart.at(median, chart.y.high)], f"median {kind}"))
-        legend.append(
-            key(f"{name}: median {units.duration(median)} of {units.count(len(times), 'sample')}", f"curve {kind}")
-        )
-    return chart.figure("Distribution", marks, legend)
+        legend.append(key(f"{name}: median {units.duration(median)} (n = {len(times):,})", f"curve {kind}"))
+    return chart.figure("Distribution", marks, None, legend)

@@ -64,5 +64,13 @@ def of_times(title: str, microseconds: Sequence[float], least_span: float) -> Sc
     return linear(title, max(low - margin, 0), high + margin, time)
 
 
+def of_shares(percents: Sequence[float]) -> Scale:
+    """An axis that ends near the largest share, and is logarithmic where small ones would lie flat on it."""
+    low, high = min(percents), max(percents)
+    if high > 8 * low:
+        return logarithmic("Of roofline (%, log)", percents)
+    return linear("Of roofline (%)", 0, 1.08 * (max(high, 100) if high > 60 else high))
+
+
 def ordinal(title: str, names: Sequence[str]) -> Scale:
     return Scale(title, -0.5, len(names) - 0.5, dict(enumerate(names)))

@@ -1,22 +1,44 @@
-"""A sweep's curves: time and share of the roofline, against the parameter that has most values."""
+"""A sweep's curves: time and share of the roofline, against the parameter that has most values.
+
+A second parameter gives a chart its curves. Each combination of any others gets charts of its own, on the same axes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 from rooflens.model.results import Result
 from rooflens.present import text
-from rooflens.present.headline import headline
+from rooflens.present.page import chart as charts
 from rooflens.present.page import scales
-from rooflens.present.page.chart import Chart, colour, key, line, mark
-from rooflens.present.page.markup import Child, Markup, notes
-from rooflens.present.page.subjects import PageSubject, baseline_us, beside_text
+from rooflens.present.page.chart import COLOURS, Chart, colour, key, line, mark, pinned
+from rooflens.present.page.comparisons import SHAPES, beside, beside_texts
+from rooflens.present.page.layout import Spot
+from rooflens.present.page.markup import Child, Markup, notes, tag
+from rooflens.present.page.subjects import PageSubject
 
-_Value = Callable[[Result], float | None]
-_Curves = dict[str, list[tuple[float, Result]]]
+MOST_CURVES = 4  # over several parameters; the values of one share a chart while there are colours
+MOST_CHARTS = 12  # of each kind
+
+_Curves = dict[str, list[Result]]
+_Values = Callable[[Result], dict[str, float]]  # by side: the kernel, its reference or its baseline
 
 
-def sweep_charts(subject: PageSubject) -> Child:
+@dataclass
+class _Axis:
+    parameter: str
+    scale: scales.Scale
+    positions: dict[object, float]
+    legend: list[Markup]
+
+    def of(self, result: Result) -> float:
+        return self.positions[result.params.get(self.parameter)]
+
+
+def sweep_charts(subject: PageSubject, detailed: Collection[str]) -> Child:
+    """`detailed` has the keys of the points whose details are on the page."""
     results = subject.measured.results
     timed = [result for result in results if result.status == "ok" and result.median_us]
     values = {name: list(dict.fromkeys(r.params.get(name) for r in results)) for name in results[0].params}
@@ -24,27 +46,48 @@ def sweep_charts(subject: PageSubject) -> Child:
     if len(timed) < 2 or not varied:
         return None
     along = max(varied, key=lambda name: (_are_sizes(values[name]), len(values[name])))
-    x, positions = _axis(along, values[along])
-    curves: _Curves = {}
-    for result in results:
-        others = text.assignments({name: result.params.get(name) for name in varied if name != along})
-        name = " ".join(filter(None, [result.name * (len({r.name for r in results}) > 1), others]))
-        curves.setdefault(name, []).append((positions[result.params.get(along)], result))
-    times: dict[str, _Value] = {
-        "kernel": lambda r: r.median_us,
-        "reference": lambda r: r.ref_median_us,
-        "baseline": baseline_us,
-    }
-    y = scales.logarithmic(
-        "Median time (log)", [us for r in timed for of in times.values() if (us := of(r))], scales.time
-    )
-    charts = [_figure(subject, "Time over the sweep", Chart(x, y), curves, times)]
+    axis, groups = _axis(along, values[along]), _groups(results, [name for name in varied if name != along])
+    times = scales.logarithmic("Median time (log)", [us for r in timed for us in _times(r).values()], scales.time)
+    kinds: list[tuple[str, scales.Scale, _Values]] = [("Time", times, _times)]
     if shares := [result.pct_roofline for result in timed if result.pct_roofline]:
-        y = scales.linear("Of roofline (%)", 0, 1.08 * max(100, *shares))
-        charts.append(
-            _figure(subject, "Share of the roofline", Chart(x, y), curves, {"kernel": lambda r: r.pct_roofline})
-        )
-    return charts, notes([f"Points with no valid time are gaps: {len(results) - len(timed)}."] * (timed != results))
+        kinds.append(("Share of the roofline", scales.of_shares(shares), _share))
+    figures = [
+        _figure(subject, f"{caption}{title and f', {title}'}", Chart(axis.scale, y), axis, curves, of, detailed)
+        for title, curves in groups[:MOST_CHARTS]
+        for caption, y, of in kinds
+    ]
+    remarks = [f"Points with no valid time are gaps: {len(results) - len(timed)}."] if len(timed) < len(results) else []
+    remarks.append("Dots that would overlap are set side by side. The curves pass through their true places.")
+    if len(groups) > MOST_CHARTS:
+        remarks.append(f"Of {len(groups)} groups of curves, {MOST_CHARTS} are drawn.")
+    return tag("div", figures, class_="charts"), notes(remarks)
+
+
+def _times(result: Result) -> dict[str, float]:
+    return {**beside(result), "kernel": result.median_us} if result.median_us else {}
+
+
+def _share(result: Result) -> dict[str, float]:
+    return {"kernel": result.pct_roofline} if result.pct_roofline else {}
+
+
+def _groups(results: Sequence[Result], others: list[str]) -> list[tuple[str, _Curves]]:
+    """Each chart's title and curves."""
+    has_names = len({result.name for result in results}) > 1
+    labels = [
+        [*([result.name] if has_names else []), *(text.assignments({name: result.params.get(name)}) for name in others)]
+        for result in results
+    ]
+    is_split = len(set(map(tuple, labels))) > MOST_CURVES
+    by_title: dict[str, _Curves] = {}
+    for result, parts in zip(results, labels):
+        title, curve = (parts[:-1], parts[-1:]) if is_split else ([], parts)
+        by_title.setdefault(", ".join(title), {}).setdefault(", ".join(curve), []).append(result)
+    return [
+        (title, dict(list(curves.items())[start : start + COLOURS]))
+        for title, curves in by_title.items()
+        for start in range(0, len(curves), COLOURS)
+    ]
 
 
 def _are_sizes(values: Sequence[object]) -> bool:
@@ -53,14 +96,18 @@ def _are_sizes(values: Sequence[object]) -> bool:
     )
 
 
-def _axis(name: str, values: Sequence[object]) -> tuple[scales.Scale, dict[object, float]]:
-    if not _are_sizes(values):
-        names = [text.one_line(str(value).removeprefix("torch."), 14) for value in values]
-        return scales.ordinal(name, names), {value: index for index, value in enumerate(values)}
-    positions = {value: float(str(value)) for value in values}
-    scale = scales.logarithmic(f"{name} (log)", list(positions.values()), room=1.2)
-    scale.ticks = {size: _size(size) for size in positions.values()}
-    return scale, positions
+def _axis(name: str, values: Sequence[object]) -> _Axis:
+    title = text.one_line(name, 28)
+    if _are_sizes(values):
+        positions = {value: float(str(value)) for value in values}
+        scale = scales.logarithmic(f"{title} (log)", list(positions.values()), room=1.2)
+        scale.ticks = {size: _size(size) for size in positions.values()}
+        return _Axis(name, scale, positions, [])
+    names, legend = [str(value).removeprefix("torch.") for value in values], []
+    if not charts.fit_across(names):  # cut short, they could read alike
+        legend = [tag("span", f"#{at} {each}", class_="key") for at, each in enumerate(names, 1)]
+        names = [f"#{at}" for at in range(1, len(names) + 1)]
+    return _Axis(name, scales.ordinal(title, names), {value: index for index, value in enumerate(values)}, legend)
 
 
 def _size(value: float) -> str:
@@ -71,31 +118,44 @@ def _size(value: float) -> str:
     return scales.plain(value)
 
 
-def _figure(subject: PageSubject, caption: str, chart: Chart, curves: _Curves, sides: dict[str, _Value]) -> Markup:
-    marks: list[Child] = []
-    legend, drawn = [], set()
-    for index, (name, points) in enumerate(curves.items()):
+def _figure(
+    subject: PageSubject,
+    caption: str,
+    chart: Chart,
+    axis: _Axis,
+    curves: _Curves,
+    of: _Values,
+    detailed: Collection[str],
+) -> Markup:
+    lines, others, legend, sides = [], [], [], set()
+    dots: list[tuple[Result, Spot, str]] = []
+    for index, (name, results) in enumerate(curves.items()):
         hue = colour(index) if len(curves) > 1 else subject.colour
-        legend.append(key(text.one_line(name, 60) or "kernel", f"curve {hue}"))
-        for side, value_of in reversed(sides.items()):
-            stretches: list[list[tuple[float, float]]] = [[]]
-            for position, result in sorted(points, key=lambda point: point[0]):
-                if result.status != "ok" or not (value := value_of(result)):
-                    stretches.append([])
-                    continue
-                stretches[-1].append(at := chart.at(position, value))
-                drawn.add(side)
-                if side == "kernel":
-                    title = subject.describe(result, headline([result]))
-                    shown = mark("triangle", at, "slower", title) if result.is_slower else mark("dot", at, hue, title)
-                    drawn.update(["slower"] * result.is_slower)
-                else:
-                    title = subject.describe(result, beside_text(result, side, value))
-                    shown = mark("diamond" if side == "reference" else "square", at, hue, title)
-                marks.append(subject.to_source(shown))
-            marks[:0] = [line(each, f"curve {side} {hue}") for each in stretches if len(each) > 1 and chart.x.is_log]
-    beside = {"reference": key("reference", "", "diamond"), "baseline": key("baseline", "", "square")}
-    legend += [
-        each for name, each in {**beside, "slower": key("slower", "slower", "triangle")}.items() if name in drawn
+        legend.append(key(name or "kernel", hue, "dot"))
+        points = [(result, of(result) if result.status == "ok" else {}) for result in sorted(results, key=axis.of)]
+        for side in (*SHAPES, "kernel"):
+            spots = [chart.at(axis.of(result), found[side]) if side in found else None for result, found in points]
+            if chart.x.is_log:
+                lines += [line([a, b], f"curve {side} {hue}") for a, b in pairwise(spots) if a and b]
+            if side == "kernel":
+                dots += [(result, at, hue) for (result, _), at in zip(points, spots) if at]
+            elif any(spots):
+                others += [pinned(at, mark(SHAPES[side], f"faint {hue}")) for at in spots if at]
+                sides.add(side)
+    offsets = chart.layout.spread([at for _, at, _ in dots], charts.DOT_SIZE)
+    leaders = [charts.leader(at, offset, hue, subject.point_key(r)) for (r, at, hue), offset in zip(dots, offsets)]
+    links = [
+        pinned(at, _link(subject, result, mark("triangle" if result.is_slower else "dot", hue, offset), detailed))
+        for (result, at, hue), offset in zip(dots, offsets)
     ]
-    return chart.figure(caption, marks, legend)
+    legend += [key(side, "", shape) for side, shape in SHAPES.items() if side in sides]
+    if any(result.is_slower for result, _, _ in dots):
+        legend.append(key("slower than its baseline", "", "triangle"))
+    return chart.figure(caption, lines, [others, leaders, links], [legend, axis.legend], "sweep")
+
+
+def _link(subject: PageSubject, result: Result, drawn: Markup, detailed: Collection[str]) -> Markup:
+    name, title = subject.point_key(result), subject.describe(result, *beside_texts(result))
+    if name in detailed:
+        return tag("a", title, drawn, href=f"#{name}", data_key=name, class_="point")
+    return subject.to_source(title, drawn, kind="point", key=name)

@@ -43,7 +43,7 @@ def devices(answer: DevicesResponse) -> str:
     for device in answer.devices:
         body = _attributes(device) if device.attributes is not None else _overview(device)
         first = shown.setdefault(body, device.id)
-        blocks.append(f"{_heading(device)}\n{body if first == device.id else f'As {first}.'}")
+        blocks.append(f"{_heading(device, answer.target or '')}\n{body if first == device.id else f'As {first}.'}")
     return paragraphs(blocks)
 
 
@@ -100,22 +100,35 @@ def _bandwidth(row: Bandwidth) -> str:
     return units.figure(row.gbps) + (f" ({row.pct_theoretical:.0f}%)" if row.pct_theoretical else "")
 
 
-def _heading(device: DeviceEntry) -> str:
+def specifications(device: DeviceEntry) -> list[str]:
     specs, unit = device.specs, {"cuda": "SM", "rocm": "CU"}.get(device.kind, "core")
     if (specs.arch or "").startswith("gfx1"):
         unit = "workgroup processor"  # a pair of CUs, which is what HIP counts on a Radeon
     facts = [specs.arch, specs.units and units.count(specs.units, unit)]
     facts.append(specs.memory_bytes and units.binary_size(specs.memory_bytes))
-    chosen = " · kernels run here" if device.chosen else ""
-    return text.one_line(f"{device.id}  {', '.join([device.name, *map(str, filter(None, facts))])}{chosen}")
+    return [str(each) for each in facts if each]
+
+
+def roof_choice(device: DeviceEntry) -> str:
+    if device.card:
+        return f"In the table as {device.card}. The lens uses these peaks, and measured ones for data in the cache."
+    return "Not in the table, so the lens uses measured roofs."
+
+
+def peak_rate(peak: Peak) -> str:
+    """A published figure keeps all its digits."""
+    if peak.origin in ("datasheet", "user"):
+        return f"{peak.value:,g} {peak.unit}"
+    return units.byte_rate(peak.value) if peak.unit == "GB/s" else units.flop_rate(peak.value)
+
+
+def _heading(device: DeviceEntry, target: str) -> str:
+    chosen = f" · used for benchmarks{text.on(target)}" if device.chosen else ""
+    return text.one_line(f"{device.id}  {', '.join([device.name, *specifications(device)])}{chosen}")
 
 
 def _overview(device: DeviceEntry) -> str:
-    if device.card:
-        standing = f"In the table as {device.card}. The lens uses these peaks, and measured ones for data in the cache."
-    else:
-        standing = "Not in the table, so the lens uses measured roofs."
-    return paragraphs([text.lines([standing]), _peaks(device.peaks), text.lines(device.notes)]).rstrip("\n")
+    return paragraphs([text.lines([roof_choice(device)]), _peaks(device.peaks), text.lines(device.notes)]).rstrip("\n")
 
 
 def _attributes(device: DeviceEntry) -> str:
@@ -127,8 +140,8 @@ def _peaks(peaks: list[Peak]) -> str:
     sources = {source: number for number, source in enumerate(dict.fromkeys(peak.source for peak in peaks), 1)}
     rows = [["peak", "from", "rate", "ridge, FLOP/byte"]]
     for peak in peaks:
-        rate = f"{peak.value:,g}" if peak.origin in ("datasheet", "user") else units.figure(peak.value)
+        rate, unit = peak_rate(peak).split()
         ridge = units.figure(peak.ridge) if peak.ridge else ""
-        rows.append([peak.name, f"{peak.origin} [{sources[peak.source]}]", f"{rate} {peak.unit:7}", ridge])
+        rows.append([peak.name, f"{peak.origin} [{sources[peak.source]}]", f"{rate} {unit:7}", ridge])
     cited = text.lines([f"[{number}] {source}" for source, number in sources.items()])
     return f"{columns(rows, left=2)}\n{cited}" if peaks else ""

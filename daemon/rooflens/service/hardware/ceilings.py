@@ -84,6 +84,15 @@ class CeilingCache:
         points += [point for point in others if points and point.bytes >= points[0].bytes and point is not points[0]]
         return Ceilings(points, {row: value for row, value in values.items() if not isinstance(value, list)})
 
+    def within(self, cache_bytes: int) -> list[BandwidthPoint]:
+        """The probes that are roofs for data in the cache, smallest first: each is faster than every larger one."""
+        points = [point for probe in self._probes.values() if isinstance(probe.value, list) for point in probe.value]
+        roofs: list[BandwidthPoint] = []
+        for point in sorted(points, key=lambda point: -point.bytes):
+            if point.bytes <= cache_bytes and (not roofs or point.stream_gbps > roofs[0].stream_gbps):
+                roofs.insert(0, point)
+        return roofs
+
     async def _transact(self, work: Callable[[Transaction], _T], write: bool = False) -> _T | None:
         return await asyncio.to_thread(self._store.transact, work, write=write) if self._store else None
 

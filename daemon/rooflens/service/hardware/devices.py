@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rooflens.analysis import bandwidth
+from rooflens.analysis import bandwidth, units
 from rooflens.analysis.occupancy import occupancy
 from rooflens.analysis.peaks import Peaks
 from rooflens.errors import CannotRun
@@ -81,6 +81,7 @@ async def overview(request: DevicesRequest, scope: Scope, runner: Runner) -> Dev
 async def _add_measured(device: DeviceEntry, chosen: DeviceInfo, kept: CeilingCache, runner: Runner) -> None:
     top = bandwidth.main_memory_size(chosen)
     needed: list[ProbeName] = [top, "float32", *["float16"] * (chosen.kind != "cpu")]
+    needed += dict.fromkeys(bandwidth.cache_sizes(chosen) if chosen.cache_bytes else ())
     # A device that is not in the table has no other roof to show.
     if device.card is None and (due := [name for name in needed if kept.is_due(name, quiet=True)]):
         try:
@@ -91,6 +92,12 @@ async def _add_measured(device: DeviceEntry, chosen: DeviceInfo, kept: CeilingCa
     gbps = best.bandwidths[0].stream_gbps if best.bandwidths else None
     if gbps:
         device.peaks.append(Peak(MEMORY, gbps, "GB/s", "measured", f"torch's streaming ops in main memory{threads}"))
+    for point in kept.within(chosen.cache_bytes or 0):
+        name, source = (
+            f"cache, {units.binary_size(point.bytes)}",
+            f"torch's streaming ops on data of that size{threads}",
+        )
+        device.peaks.append(Peak(name, point.stream_gbps, "GB/s", "measured", source))
     for name, rate in best.matmul_tflops.items():
         if rate:
             ridge = 1e3 * rate / gbps if gbps else None
