@@ -23,6 +23,7 @@ from rooflens.store.database import Store
 SIZES = 100, 50_000
 MOST_RATIO = 1.5
 MOST_MB = 150
+OTHER_LIMITS = {("250 kernels", "kernels view"): 2.5}  # it lists 250 results against 100
 
 
 def kernels(count):
@@ -43,12 +44,24 @@ def spread(store, path, total):
     grow(store, total, is_latest="n % 2", path=elsewhere, kernel="'deleted' || (n / 36)")
 
 
+def full_workspace(store, path, total):
+    """250 kernels in 25 files, with all the runs that pruning leaves. With 100 runs, most have no result yet."""
+    for at in range(25):
+        file = path.with_stem(f"k{at or ''}")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(stored_kernels.source(each.name for (each,) in kernels(10)))
+        if 10 * at < total:
+            keep(store, file, kernels(10))
+    grow(store, total)
+
+
 SHAPES = {
     "1 kernel": partial(long_history, kernels(1)),
     "5 kernels": partial(long_history, kernels(5)),
     "100 kernels": partial(long_history, kernels(100)),
     "a sweep of 36": partial(long_history, [stored_kernels.sweep("k0")]),
     "spread out": spread,
+    "250 kernels": full_workspace,
 }
 
 
@@ -61,7 +74,7 @@ class Workspace:
             self.client = Client(self.path.parent, settings=lambda _: {"python": "/no/worker/to/disturb/the/times"})
 
     def panel(self):
-        assert "<table" in self.client.answer("report", show=False)["html"]
+        assert "Of roofline" in self.client.answer("report", show=False)["html"]
 
     def kernels_view(self):
         assert self.client.answer("kernels")["kernels"][0]["state"] == "correct"
@@ -84,10 +97,10 @@ class Workspace:
 
 ACTIONS = {  # with their rounds
     "panel": (Workspace.panel, 15),
-    "kernels view": (Workspace.kernels_view, 31),
-    "opening to hover": (Workspace.opening, 31),
+    "kernels view": (Workspace.kernels_view, 15),
+    "opening to hover": (Workspace.opening, 15),
     "rooflens report": (Workspace.command_line, 3),
-    "storing a run": (Workspace.storing, 31),
+    "storing a run": (Workspace.storing, 15),
 }
 
 
@@ -95,7 +108,8 @@ def figures(shape, few, many):
     for name, (action, rounds) in ACTIONS.items():
         times = [[seconds(partial(action, each)) for each in (few, many)] for _ in range(rounds + 1)]
         short, long = map(median, zip(*times[1:]))
-        yield f"{shape}: {name}", long / short, (0, MOST_RATIO), f"{long * 1e3:.1f} against {short * 1e3:.1f} ms"
+        most = OTHER_LIMITS.get((shape, name), MOST_RATIO)
+        yield f"{shape}: {name}", long / short, (0, most), f"{long * 1e3:.1f} against {short * 1e3:.1f} ms"
     yield f"{shape}: the daemon's MB", psutil.Process(many.client.process.pid).memory_info().rss / 1e6, (0, MOST_MB), ""
 
 

@@ -84,7 +84,7 @@ test("the panel beside the code, on a laptop and on a small screen", async (t) =
     assert.deepEqual((await panel.locator("#results a").allTextContents()).slice(0, 4), ["mistaken", "regressed", "slow", "hazardous"]);
     await atBothSizes(async () => {
       await assertInView(row("mistaken").getByText("wrong"), row("hazardous").getByText("hazard", { exact: true }));
-      await assertInView(...["13.0× slower", "530 µs", "4.7%", "0.0937×"].map((text) => row("regressed").getByText(text)));
+      await assertInView(...["13.0× slower", "530 µs", "4.7%", "0.0937×"].map((text) => row("regressed").getByText(text).first()));
       assert.deepEqual(await panel.locator(".roofline:visible .point").evaluateAll(coveredPoints), []);
     });
   });
