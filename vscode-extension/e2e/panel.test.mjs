@@ -42,6 +42,8 @@ test("the panel beside the code, on a laptop and on a small screen", async (t) =
   const tab = (name) => page.locator(".tab", { hasText: name });
   const button = (name) => panel.getByRole("button", { name, exact: true });
 
+  const nextFrames = () =>
+    panel.locator("html").evaluate(({ ownerDocument: { defaultView: view } }) => new Promise((resolve) => view.requestAnimationFrame(() => view.requestAnimationFrame(resolve))));
   const atBothSizes = async (check) => {
     for (const size of [SMALL, LAPTOP]) {
       await page.setViewportSize(size);
@@ -49,11 +51,8 @@ test("the panel beside the code, on a laptop and on a small screen", async (t) =
       while (!(await panel.locator("html").evaluate(isSettled, size === SMALL))) {
         await page.waitForTimeout(50);
       }
-      await panel.locator("html").evaluate(async (root) => {
-        const view = root.ownerDocument.defaultView;
-        await new Promise((resolve) => view.requestAnimationFrame(() => view.requestAnimationFrame(resolve)));
-        view.scrollTo(0, 0);
-      });
+      await nextFrames();
+      await panel.locator("html").evaluate((root) => root.scrollTo(0, 0));
       assert.deepEqual(await panel.locator("html").evaluate(layoutFaults), []);
       await check();
     }
@@ -70,6 +69,8 @@ test("the panel beside the code, on a laptop and on a small screen", async (t) =
     await panel.locator("#results").getByRole("link", { name, exact: true }).click();
     await panel.locator(".card", { has: panel.locator("summary strong", { hasText: name }) }).getByRole("button", { name: "Show only this" }).click();
     await panel.locator("h1", { hasText: name }).waitFor();
+    await nextFrames();
+    await assertInView(panel.locator("h1"));
   };
   const showAll = async () => {
     await button("Show all kernels").click();

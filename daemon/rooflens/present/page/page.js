@@ -143,6 +143,11 @@ function restore() {
   if (editor) {
     window.scrollTo(0, state.scroll ?? 0);
   }
+  if (saved?.scroll && saved !== state) {
+    // VS Code scrolls a new page as far as the last, even if it is about something else.
+    window.addEventListener("scroll", () => window.scrollTo(0, 0), { once: true });
+  }
+  save();
   restoreFocus();
 }
 
