@@ -110,7 +110,9 @@ function light({ target }) {
   if (key) {
     all(`[data-key^="${key}"], [data-key="${key.split("-")[0]}"]`).forEach((each) => each.classList.add("lit"));
   }
-  document.getElementById("readout").textContent = target.closest(".point")?.querySelector("title").textContent ?? "";
+  const [readout, point] = [document.getElementById("readout"), target.closest(".point")];
+  readout.textContent = point?.querySelector("title").textContent ?? "";
+  readout.classList.toggle("above", point?.getBoundingClientRect().bottom > window.innerHeight - readout.offsetHeight - 8);
 }
 
 /** The same for an element of the next page, where figures may differ. */
@@ -159,6 +161,7 @@ document.addEventListener("click", click, true);
 document.addEventListener("mouseover", light);
 document.documentElement.addEventListener("mouseleave", light);
 document.addEventListener("focusin", keepFocus);
+window.addEventListener("blur", () => light({ target: document.body }));
 window.addEventListener("focus", restoreFocus);
 window.addEventListener("scroll", () => {
   state.scroll = window.scrollY;

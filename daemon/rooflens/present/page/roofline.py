@@ -93,6 +93,7 @@ def _figure(caption: str, dots: list[_Dot], size: Size) -> Markup:
     rates = [rate for dot in dots for rate in (dot.tflops, *dot.others.values())]
     chart, unit = roofs.chart_for([dot.intensity for dot in dots], rates, limits, size)
     is_numbered, is_crowded = bool(dots[0].subject.number), len(dots) > roofs.MOST_WITH_STEMS
+    is_alone = all(dot.subject is dots[0].subject for dot in dots)
     spots = [chart.at(dot.intensity, dot.tflops) for dot in dots]
     offsets = (
         chart.layout.call_out(spots, charts.DISC_SIZE) if is_numbered else chart.layout.spread(spots, charts.DOT_SIZE)
@@ -101,16 +102,21 @@ def _figure(caption: str, dots: list[_Dot], size: Size) -> Markup:
     lines, roof_names, roof_keys = roofs.draw(chart, limits, unit)
     names, name_keys = ([], []) if is_numbered else _names(chart, dots, offsets)
     leaders = [charts.leader(at, offset, dot.subject.colour, dot.key) for dot, at, offset in zip(dots, spots, offsets)]
-    points = [pinned(at, _point(dot, offset)) for dot, at, offset in zip(dots, spots, offsets)]
+    points = [pinned(at, _point(dot, offset, is_alone)) for dot, at, offset in zip(dots, spots, offsets)]
     legend = [*name_keys, *_legend(dots), *charts.moved_key(offsets), *roof_keys]
     kind = "roofline crowded" if is_crowded else "roofline"
     return chart.figure(caption, lines, [stems, roof_names, leaders, names, points], legend, kind)
 
 
-def _point(dot: _Dot, offset: Offset) -> Markup:
+def _point(dot: _Dot, offset: Offset, is_alone: bool) -> Markup:
+    """Among other kernels, a slower one keeps the colour that tells it apart."""
     subject = dot.subject
-    shape: charts.Shape = "triangle" if dot.result.is_slower else "dot"
-    drawn = charts.numbered(subject.number, offset) if subject.number else mark(shape, offset=offset)
+    if subject.number:
+        drawn = charts.numbered(subject.number, offset)
+    elif dot.result.is_slower:
+        drawn = mark("triangle", "slower" if is_alone else "", offset)
+    else:
+        drawn = mark("dot", offset=offset)
     kind = f"point {subject.colour}" + (" stale" if subject.measured.stale else "")
     return subject.to_source(dot.title, drawn, kind=kind, key=dot.key)
 

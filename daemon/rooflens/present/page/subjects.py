@@ -99,16 +99,21 @@ def subjects(contents: PageContents) -> list[PageSubject]:
             key = identifier(listed.path, listed.kernel, measured.target)
             found.append(PageSubject(listed, measured, name, place, colour(index), key))
     uses = Counter((each.name, each.measured.target) for each in found)
-    standings = {each.key: standing(each.measured) for each in found}
-    found.sort(key=lambda each: urgency(standings[each.key] if is_problem(standings[each.key]) else "correct"))
+    found.sort(key=_priority)
     for number, each in enumerate(found, 1):
         if uses[each.name, each.measured.target] > 1:
             each.name += f" ({each.place})"
         each.has_section = number <= MOST_SECTIONS
         if len(found) > COLOURS:
-            each.number = number
-            each.colour = STANDINGS[standings[each.key]] if is_problem(standings[each.key]) else colour(0)
+            name = standing(each.measured)
+            each.number, each.colour = number, STANDINGS[name] if is_problem(name) else colour(0)
     return found
+
+
+def _priority(subject: PageSubject) -> tuple[int, int]:
+    """A problem that has gone stale stays above the rest, so that its row does not vanish as it is being fixed."""
+    name = point_standing(subject.by_interest[0])
+    return (int(bool(subject.measured.stale)), urgency(name)) if is_problem(name) else (2, 0)
 
 
 def in_brief(result: Result) -> str:
