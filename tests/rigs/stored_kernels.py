@@ -16,6 +16,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from rigs.paths import FORMATS
+from rooflens.analysis.comparison import setup
 from rooflens.model.results import Ranking, Variant
 from rooflens.service.baselines import history
 from rooflens.service.baselines.shared_files import SharedBaselines
@@ -73,7 +74,7 @@ def keep(store, path, kernels):
         for results in kernels:
             own = [replace(each, path=str(path)) for each in results]
             batch = [Run(Point.of(each, each.function, False), RunRecord(each), snapshot) for each in own]
-            history.record(database, SharedBaselines(), batch, [run for run in batch if run.result.status == "ok"])
+            history.record(database, SharedBaselines(), batch, [run for run in batch if setup(run.result)])
 
     store.transact(record, write=True)
 

@@ -57,7 +57,7 @@ def sweep_charts(subject: PageSubject, detailed: Collection[str]) -> Child:
         for caption, y, of in kinds
     ]
     remarks = [f"Points with no valid time are gaps: {len(results) - len(timed)}."] if len(timed) < len(results) else []
-    remarks.append("Dots that would overlap are set side by side. The curves pass through their true places.")
+    remarks.append("A dot that would cover another is moved aside, with a line to its true place.")
     if len(groups) > MOST_CHARTS:
         remarks.append(f"Of {len(groups)} groups of curves, {MOST_CHARTS} are drawn.")
     return tag("div", figures, class_="charts"), notes(remarks)

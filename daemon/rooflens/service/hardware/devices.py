@@ -92,7 +92,12 @@ async def _add_measured(device: DeviceEntry, chosen: DeviceInfo, kept: CeilingCa
     gbps = best.bandwidths[0].stream_gbps if best.bandwidths else None
     if gbps:
         device.peaks.append(Peak(MEMORY, gbps, "GB/s", "measured", f"torch's streaming ops in main memory{threads}"))
-    for point in kept.within(chosen.cache_bytes or 0):
+    cached = kept.within(chosen.cache_bytes or 0)
+    if chosen.cache_bytes and not cached:
+        device.notes.append(
+            'Its cache has no roof yet. One is measured for the first kernel with cache="warm" that fits.'
+        )
+    for point in cached:
         name, source = (
             f"cache, {units.binary_size(point.bytes)}",
             f"torch's streaming ops on data of that size{threads}",
