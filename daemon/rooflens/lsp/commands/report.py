@@ -79,9 +79,8 @@ class ReportCommands:
         if traced := state.traced:
             stale = state.differs(traced.sources)
             contents.traces = [traces.of_answer(a, f"{a.op}{text.on(a.target or '')}", stale) for a in traced.answers]
-        has_views = (
-            self._tools.editor.has_views
-        )  # each report is then a link, so that a closed view can be opened again
+        # With views each report is a link, so that one whose view was closed can be opened again.
+        has_views = self._tools.editor.has_views
         contents.profiles = [
             ProfileEntry(each.report, each.analysis, state.differs(each.sources), each.path if has_views else None)
             for each in reversed((state.reports if has_views else state.profiles).values())

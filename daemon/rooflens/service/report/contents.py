@@ -18,16 +18,13 @@ class TargetResults:
     """A kernel's latest results on one target."""
 
     batch: KernelRuns
+    results: list[Result]  # the batch's, which an editor may reword
     stale: str | None  # what has changed since
     histories: dict[int, list[Result]] = field(default_factory=dict)  # of some `results`, by index; oldest first
 
     @property
     def target(self) -> str:
         return self.batch.target
-
-    @property
-    def results(self) -> list[Result]:
-        return self.batch.results
 
     @property
     def source(self) -> str:

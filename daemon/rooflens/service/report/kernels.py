@@ -69,7 +69,7 @@ def _aliases(kernel: Runnable, batches: list[KernelRuns]) -> set[str]:
 
 
 def _measured(batch: KernelRuns, edit: str | None) -> TargetResults:
-    return TargetResults(batch, edit and f"{edit} has changed")
+    return TargetResults(batch, batch.results, edit and f"{edit} has changed")
 
 
 def _add_histories(measured: Sequence[TargetResults], db: Transaction) -> None:
