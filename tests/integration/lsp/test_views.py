@@ -35,7 +35,7 @@ def test_hardware_and_traces_are_views_that_name_their_subject(connect, home):
 
 def test_a_reports_lens_shows_it_and_a_second_report_leaves_the_first(connect, tmp_path):
     client, source = connect(capabilities=WITH_VIEWS), tmp_path / "k.cu"
-    client.open(source, "__global__ void shift(float* x) {}\n")
+    client.open(source, "__global__ void shift(float* x) {\n  x[0] += 1;\n}\n")
     for name in ("scale", "shift"):
         report = tmp_path / f"{name}.stats.csv"
         report.write_text(f"Name,Calls,TotalDurationNs,AverageNs,Percentage\n{name},4,8000,2000,100.0\n")

@@ -47,7 +47,7 @@ def commands(state: SessionState, document: Document) -> Iterator[tuple[GpuFunct
     for function, found, kernels in _defined(state, document):
         said = marks.on_definition(kernels, None if found.origin else found.report, state.differs(found.sources))
         yield function, _showing(said, document, found)
-        if not found.origin:
+        if not found.origin and not state.has_palette:
             yield function, types.Command(title="Clear profiles", command=PROFILE, arguments=[{"action": "clear"}])
 
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from rooflens.present.page.layout import Layout, Offset, Spot, width_of
+from rooflens.present.page.layout import PlotLayout, Offset, Spot, width_of
 from rooflens.present.page.markup import Child, Markup, tag
 from rooflens.present.page.scales import Scale
 
@@ -92,7 +92,7 @@ class Chart:
         widest = max(map(width_of, y.ticks.values()), default=0)
         self._gutter = next((each for each in _GUTTERS if widest + 4 <= each), _GUTTERS[-1])
         self._least, most = (width - self._gutter - _RIGHT_MARGIN for width in (size.least, size.most))
-        self.layout = Layout(self._least, most, self.bottom)
+        self.layout = PlotLayout(self._least, most, self.bottom)
         self.layout.claim(self.layout.box((0, 6), (self._least / 2, 0), self._least, 12))  # the axis's title
 
     def at(self, x: float, y: float) -> Spot:

@@ -34,7 +34,7 @@ def width_of(label: str) -> float:
     return _CHARACTER_WIDTH * sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in label)
 
 
-class Layout:
+class PlotLayout:
     """What is taken on a plot that is between `least` and `most` pixels wide."""
 
     def __init__(self, least: float, most: float, height: float) -> None:
