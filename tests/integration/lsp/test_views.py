@@ -35,16 +35,17 @@ def test_hardware_and_traces_are_views_that_name_their_subject(connect, home):
 
 def test_a_reports_lens_shows_it_and_a_second_report_leaves_the_first(connect, tmp_path):
     client, source = connect(capabilities=WITH_VIEWS), tmp_path / "k.cu"
-    client.open(source, "__global__ void shift(float* x) {\n  x[0] += 1;\n}\n")
+    client.open(source, "__global__ void shift(float* x) {}\n")
     for name in ("scale", "shift"):
         report = tmp_path / f"{name}.stats.csv"
         report.write_text(f"Name,Calls,TotalDurationNs,AverageNs,Percentage\n{name},4,8000,2000,100.0\n")
         assert client.answer("profile", file=str(report), show=False)["error"] is None
         report.unlink()  # so only what is held can be shown
-    (lens,) = [each["command"] for each in client.lenses(source) if "in shift.stats.csv" in each["command"]["title"]]
+    (lens,) = [each["command"] for each in client.lenses(source) if "× 4 launches" in each["command"]["title"]]
     shown = client.execute(lens["command"], {**lens["arguments"][0], "show": False}).result(PATIENCE)
     assert "<h1>shift.stats.csv</h1>" in shown["html"]
     first, _ = sorted(re.findall('data-file="([^"]+)"', client.answer("report", show=False)["html"]))
     assert "<h1>scale.stats.csv</h1>" in client.answer("profile", action="show", file=first, show=False)["html"]
-    client.press(source, "Clear profiles")
+    (clear,) = [each["command"] for each in client.actions(source, 0) if each["title"] == "Clear profiles"]
+    client.execute(clear["command"], *clear["arguments"]).result(PATIENCE)
     assert "data-file" not in client.answer("report", show=False)["html"]

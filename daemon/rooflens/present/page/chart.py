@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from rooflens.present.page.layout import PlotLayout, Offset, Spot, width_of
+from rooflens.present.page.layout import Offset, PlotLayout, Spot, width_of
 from rooflens.present.page.markup import Child, Markup, tag
 from rooflens.present.page.scales import Scale
 
