@@ -64,7 +64,7 @@ test("from the click to the result, in the interpreter that the Python extension
   await step("a click gives a lens and a hint", async () => {
     await editor.clickBenchmark(0);
     await editor.line(/def\sright_one.*GB\/s/).waitFor();
-    await editor.lens(/click\sto\scancel/).waitFor({ state: "detached" });
+    await editor.lens(/click\sto\scancel/).first().waitFor({ state: "detached" });
     await onEachScreen(editor, "correct", async () => {
       await assertInView(editor.lens(/of\sroofline/), /^correct · [\d.]+ [µm]s ±[\d.]+% · [\d.]+% of roofline.* · [\d.]+× torch.*/);
       await assertInView(editor.line(/def\sright_one/), /[\d.]+ GB\/s.*/);
@@ -108,7 +108,7 @@ test("from the click to the result, in the interpreter that the Python extension
     await editor.palette("Benchmark Kernel at Cursor");
     await editor.statusItem(/hanging_one: first call/).waitFor();
     await editor.lens(/click\sto\scancel/).click();
-    await editor.lens(/click\sto\scancel/).waitFor({ state: "detached" });
+    await editor.lens(/click\sto\scancel/).first().waitFor({ state: "detached" });
   });
 
   await step("the view shows what runs and what is queued, and stops one or all", async () => {
@@ -192,7 +192,7 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
   });
 
   await step("the verdict, the figures and each action are in view, in the lens, the hint and the hover", async () => {
-    await editor.lens(/click\sto\scancel/).waitFor({ state: "detached" });
+    await editor.lens(/click\sto\scancel/).first().waitFor({ state: "detached" });
     const figures = [/⚠ [\d.]+[%×] slower/, /· [\d.]+ [µm]s/, /[\d.]+% of roofline/];
     await onEachScreen(editor, "slower", async () => {
       await page.mouse.move(0, 0);

@@ -69,7 +69,7 @@ test("from the .vsix alone, the walkthrough finds an interpreter that has only t
   await step("a first result, from the bundled server, with the environment as it was", async () => {
     await press("Get a first result", "Benchmark the Example");
     await editor.lens(/^correct.*of\sroofline/).waitFor();
-    await resultsPanel(page).getByText("softmax").first().waitFor();
+    await resultsPanel(page).locator(".tiles").first().waitFor();
     await editor.screenshot("first-result");
     await editor.palette("Rooflens: Show Log");
     await page.locator(".output-view .view-line", { hasText: /bundled\/start\.py/ }).first().waitFor();

@@ -45,9 +45,9 @@ export function browserPath() {
 }
 
 /** Opens the first of `files`. `extensions` maps a folder name to the files of another extension. */
-export async function openEditor({ files, machine = {}, user = {}, extensions = {}, homeFiles = {}, environment = {}, trusted = true, view = {} }) {
+export async function openEditor({ files, machine = {}, user = {}, extensions = {}, homeFiles = {}, environment = {}, trusted = true, view = {}, folder }) {
   const home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "rooflens-e2e-")));
-  const folder = path.join(home, "kernels");
+  folder ??= path.join(home, "kernels");
   for (const [name, text] of Object.entries(files)) {
     write(path.join(folder, name), text);
   }
