@@ -17,7 +17,7 @@ from rooflens.model.profile_responses import ProfileResponse
 from rooflens.model.results import Result
 from rooflens.model.trace import TraceResponse
 from rooflens.present.editor.profile_marks import function_name
-from rooflens.present.editor.remedies import reworded
+from rooflens.present.editor.remedies import reworded, with_reworded_notes
 from rooflens.service.baselines.shared_files import SharedBaseline, SharedBaselines
 from rooflens.service.bench.freshness import KernelRuns, has_changed
 from rooflens.service.options import JobOptions, Place
@@ -120,6 +120,7 @@ class SessionState:
         self.architecture = compilation.response.asked
 
     def post_profile(self, profiled: ShownProfile) -> None:
+        profiled.analysis = with_reworded_notes(profiled.analysis, self.has_palette)
         self.profiles.pop(profiled.origin, None)
         self.profiles[profiled.origin] = profiled
         self.reports.pop(path := profiled.path.resolve(), None)

@@ -9,6 +9,7 @@ from rooflens.lsp.commands.base import CommandTools
 from rooflens.lsp.state import ShownTrace
 from rooflens.model.response import Response
 from rooflens.model.trace import TraceResponse
+from rooflens.present.editor.remedies import with_reworded_notes
 from rooflens.present.page.views import trace_view
 from rooflens.present.terminal import trace as shown
 from rooflens.service.requests import ExpressionRequest, TraceRequest
@@ -29,7 +30,7 @@ async def trace(tools: CommandTools, arguments: Arguments) -> Response:
         "trace",
         lambda each: shown.traces(each, "Repeat the Last Trace"),
         summary,
-        lambda: list(map(trace_view, traced)),
+        lambda: [trace_view(with_reworded_notes(each, tools.state.has_palette)) for each in traced],
     )
 
 

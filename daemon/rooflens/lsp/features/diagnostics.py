@@ -18,6 +18,7 @@ from rooflens.present import comparison, hazards, text
 from rooflens.worker.protocol import WIDE_TOLERANCE, Location
 
 MOST_PER_KERNEL = 10
+_OF_EACH_POINT = ("slower", "wrong", "error", "timeout")
 
 
 def collect(state: SessionState) -> dict[str, list[types.Diagnostic]]:
@@ -55,6 +56,22 @@ def messages_at(state: SessionState, document: Document, kernel: Runnable, posit
 
 
 def _of_entry(
+    state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns
+) -> Iterator[tuple[str, types.Diagnostic]]:
+    """VS Code's hover opens with all that cover a place, so there one stands for a sweep's other points."""
+    if not state.has_palette:
+        yield from _of_points(state, document, kernel, entry)
+        return
+    alike: dict[tuple[str, str, object], list[types.Diagnostic]] = collections.defaultdict(list)
+    for uri, each in _of_points(state, document, kernel, entry):
+        alike[uri, str(each.range), each.code if each.code in _OF_EACH_POINT else each.message].append(each)
+    for (uri, *_), (first, *others) in alike.items():
+        if others and first.code in _OF_EACH_POINT:
+            first.message += " Other points too: Show results has them."
+        yield uri, first
+
+
+def _of_points(
     state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns
 ) -> Iterator[tuple[str, types.Diagnostic]]:
     failures = [result for result in entry.results if result.status != "ok" or result.fails_task_check]

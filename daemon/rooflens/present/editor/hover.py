@@ -79,7 +79,7 @@ def link(title: str, command: str, arguments: object) -> str:
 
 def _repeats(block: str, messages: Sequence[str]) -> bool:
     sentence = _LEAD_IN.sub("", block)
-    return any(markdown(message).endswith(sentence) for message in messages)
+    return any(sentence in markdown(message) for message in messages)
 
 
 def _baseline(results: Sequence[Result]) -> str | None:

@@ -6,11 +6,18 @@ has enough of our own sentence around the flag that a message of the user's code
 
 from __future__ import annotations
 
+import copy
 import re
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
+from rooflens.model.hardware import MeasureResponse
+from rooflens.model.profile_responses import ProfileResponse
 from rooflens.model.results import Result
+from rooflens.model.trace import TraceResponse
+
+_Noted = TypeVar("_Noted", TraceResponse, ProfileResponse, MeasureResponse)
 
 # With VS Code's palette: its title. Otherwise: what any editor has.
 _REMEDIES = {
@@ -94,6 +101,13 @@ def for_editor(message: str, has_palette: bool) -> str:
 
 def _expanded(replacement: str, found: re.Match[str]) -> str:
     return found.expand(replacement).replace("--sweep ", "")
+
+
+def with_reworded_notes(answer: _Noted, has_palette: bool) -> _Noted:
+    """A copy to show, of a trace, a profile or measured hardware."""
+    shown = copy.copy(answer)
+    shown.notes = [for_editor(note, has_palette) for note in answer.notes]
+    return shown
 
 
 def reworded(result: Result, has_palette: bool) -> Result:
