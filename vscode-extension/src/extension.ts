@@ -89,12 +89,14 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
       await server.execute("rooflens.profile", { action: "analyze", file: report.toString() });
     }
   };
-  const profileWith = async () => {
-    const tool = await vscode.window.showQuickPick(["ncu", "nsys", "rocprofv3", "torch.profiler"], { title: "Profile the kernel at the cursor with" });
+  const withTool = (title: string, profile: (tool: string) => Promise<void>) => async () => {
+    const tool = await vscode.window.showQuickPick(["ncu", "nsys", "rocprofv3", "torch.profiler"], { title });
     if (tool) {
-      await atCursor("rooflens.profile", { tool })();
+      await profile(tool);
     }
   };
+  const profileWith = withTool("Profile the kernel at the cursor with", (tool) => atCursor("rooflens.profile", { tool })());
+  const profileCommandWith = withTool("Profile a program with", (tool) => profiles.profileCommand(tool));
 
   context.subscriptions.push(
     log,
@@ -141,6 +143,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.checkTarget", () => targets.check()),
     vscode.commands.registerCommand("rooflens.profileWith", profileWith),
     vscode.commands.registerCommand("rooflens.profileCommand", () => profiles.profileCommand()),
+    vscode.commands.registerCommand("rooflens.profileCommandWith", profileCommandWith),
     vscode.commands.registerCommand("rooflens.showProfile", (request: Request) => profiles.open(request)),
     vscode.commands.registerCommand("rooflens.captureCalls", (request: Request) => profiles.capture(request)),
     vscode.commands.registerCommand("rooflens.analyzeProfile", analyzeProfile),

@@ -10,6 +10,8 @@ import type { Server } from "./server";
 import { plain } from "./text";
 import { markDone } from "./steps";
 
+const CONFIRMATION_MILLISECONDS = 8000;
+
 export class InterpreterPicker {
   constructor(
     private readonly interpreters: Interpreters,
@@ -80,6 +82,7 @@ export class InterpreterPicker {
     const checked = await this.server.execute<{ error: string | null }>("rooflens.targets", check);
     if (checked && !checked.error) {
       markDone("hasDevice");
+      vscode.window.setStatusBarMessage(`Rooflens runs kernels in ${plain(this.shortened(program))}`, CONFIRMATION_MILLISECONDS);
     }
   }
 

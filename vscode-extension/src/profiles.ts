@@ -51,11 +51,11 @@ export class ProfileViews {
     return answer;
   }
 
-  async profileCommand(): Promise<void> {
+  async profileCommand(tool?: string): Promise<void> {
     const uri = vscode.window.activeTextEditor?.document.uri;
     const command = await this.askCommand("Profile a program", uri, true);
     if (command) {
-      await this.server.execute(PROFILE_COMMAND, { uri: uri?.scheme === "file" ? uri.toString() : undefined, command });
+      await this.server.execute(PROFILE_COMMAND, { uri: uri?.scheme === "file" ? uri.toString() : undefined, command, tool });
     }
   }
 

@@ -140,6 +140,15 @@ class JobList:
                 found[kernel] = "queued" if kernel in waiting and found.get(kernel) != "running" else "running"
         return found
 
+    def state_of(self, path: Path, kernel: str) -> JobState | None:
+        """None for a kernel that has its figures, while its command works on another."""
+        own = [
+            job for each in self.commands if each.path == path for job in self._jobs_of(each) if job.kernel == kernel
+        ]
+        if any(job.state == "running" for job in own):
+            return "running"
+        return "queued" if own or (path, kernel) in self.queue else None
+
     def jobs(self) -> list[ListedJob]:
         listed = [job for command in self.commands for job in self._jobs_of(command)]
         for each in self.queue.values():

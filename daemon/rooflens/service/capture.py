@@ -27,11 +27,11 @@ async def capture(request: CaptureRequest, scope: Scope) -> Response:
     function = _find(path, request.subject.name)
     if not request.command:
         raise CannotRun(f"Give the command that calls it after --, {_USAGE}.")
-    near = (request.cwd and request.cwd.resolve()) or context.folder
+    near = (request.cwd and request.cwd.resolve()) or context.command_folder
     if len(scope.options(request, near)) > 1:
         raise CannotRun("A capture writes one benchmark. Name one target with --target.")
     tree = context.command_tree(near)
-    folder = path.parent if context.editor else context.cwd
+    folder = context.command_folder if context.editor else context.cwd
     tree.cwd = str(request.cwd.resolve()) if request.cwd else tree.cwd
 
     async def on_target(runner: Runner) -> CaptureResponse:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from rooflens.config.paths import project_root
 from rooflens.config.settings import Settings
 from rooflens.model.results import Result
 from rooflens.service.options import JobOptions
+from rooflens.worker.common.paths import is_installed
 from rooflens.worker.protocol import SourceTree, Stage
 
 if TYPE_CHECKING:
@@ -73,6 +75,15 @@ class Context:
         """Whose project a request that names no file belongs to."""
         return self.editor.file.parent if self.editor and self.editor.file else self.cwd
 
+    @property
+    def command_folder(self) -> Path:
+        """Whose project a user's command belongs to. A library's file may be open, and its folder is not the user's."""
+        if not (self.editor and self.editor.folders):
+            return self.folder
+        workspace = self._workspace_folder(self.folder)
+        is_own = workspace and not is_installed(os.path.join(os.sep, self.folder.relative_to(workspace), ""))
+        return self.folder if is_own else workspace or self.cwd
+
     def working_folder(self, folder: Path) -> Path:
         """Where code from `folder` runs. In an editor that is the workspace's folder, as in its terminal."""
         return (self._workspace_folder(folder) or folder) if self.editor else self.cwd
@@ -82,7 +93,7 @@ class Context:
 
     def command_tree(self, near: Path) -> SourceTree:
         """For a user's command, which runs the files on disk and not the editor's text."""
-        return replace(self.tree(self.folder if self.editor else near), buffers={})
+        return replace(self.tree(self.command_folder if self.editor else near), buffers={})
 
     def tree(self, folder: Path) -> SourceTree:
         """In an editor, all of the workspace's folder counts as the user's own code."""

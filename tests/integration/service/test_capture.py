@@ -1,6 +1,8 @@
 """Capturing a function's real calls, through real workers and commands."""
 
+import importlib.util
 import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -174,3 +176,8 @@ def test_a_lens_on_a_plain_function_saves_a_benchmark_beside_it(connect, tmp_pat
         saved == str(tmp_path / "bench_f_calls.py")
         and "from net import f" in (tmp_path / "bench_f_calls.py").read_text()
     )
+
+    write(tmp_path, {"main.py": "import torch; torch.nn.functional.glu(torch.ones(2))"})
+    library = Path(importlib.util.find_spec("torch").origin).with_name("nn") / "functional.py"
+    answer = client.answer("capture", uri=library.as_uri(), function="glu", command="python main.py")
+    assert answer["benchmark"]["file"] == str(tmp_path / "bench_glu_calls.py")

@@ -95,7 +95,7 @@ class ReportCommands:
             "file": text.one_line(contents.short_path(listed.path)),
             "kernel": listed.kernel,
             "line": listed.line - 1,
-            "state": self._job_list.states(listed.path).get(listed.kernel) or (latest and state(latest)),
+            "state": self._job_list.state_of(listed.path, listed.kernel) or (latest and state(latest)),
             "target": latest and latest.target,
             "has_hazard": latest is not None and bool(hazards.brief(latest.results)),
             "headline": latest and headline(latest.results, stale=bool(latest.stale)),

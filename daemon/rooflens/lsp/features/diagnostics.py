@@ -58,16 +58,25 @@ def messages_at(state: SessionState, document: Document, kernel: Runnable, posit
 def _of_entry(
     state: SessionState, document: Document, kernel: Runnable, entry: ShownRuns
 ) -> Iterator[tuple[str, types.Diagnostic]]:
-    """VS Code's hover opens with all that cover a place, so there one stands for a sweep's other points."""
+    """VS Code puts all that cover a place above our hover, where they could push the answer out of sight.
+
+    So there one stands for a sweep's other points, and only one stays on the kernel's name. The rest go on its decorator.
+    """
     if not state.has_palette:
         yield from _of_points(state, document, kernel, entry)
         return
     alike: dict[tuple[str, str, object], list[types.Diagnostic]] = collections.defaultdict(list)
     for uri, each in _of_points(state, document, kernel, entry):
         alike[uri, str(each.range), each.code if each.code in _OF_EACH_POINT else each.message].append(each)
+    is_name_free = True
     for (uri, *_), (first, *others) in alike.items():
         if others and first.code in _OF_EACH_POINT:
             first.message += " Other points too: Show results has them."
+        if uri == document.uri and first.range == document.name_range(kernel) and kernel.first_line < kernel.line:
+            if is_name_free and first.severity != types.DiagnosticSeverity.Hint:
+                is_name_free = False
+            else:
+                first.range = document.line_range(kernel.first_line)
         yield uri, first
 
 

@@ -11,6 +11,7 @@ from rooflens.lsp.documents import Document
 from rooflens.lsp.features import capture, kernels, profile_marks
 from rooflens.lsp.features.kernels import RESULT_COLUMNS
 from rooflens.lsp.features.lens_rows import LensRows
+from rooflens.lsp.features.resources import ASSEMBLY
 from rooflens.lsp.job_list import JobState
 from rooflens.lsp.state import SessionState
 from rooflens.present import text
@@ -27,7 +28,9 @@ def lenses(state: SessionState, document: Document, jobs: Mapping[str, JobState]
     for kernel in document.outline.kernels:
         _lay_out(rows, state, document, kernel, jobs.get(kernel.id))
     for function, command in [*kernels.on_definitions(state, document), *kernels.of_builders(state, document)]:
-        rows.add(command, _lines_from(function.line, function.last_line))
+        # The figures need the first row in an editor of half the width, so the view's lenses go below a decorator.
+        first = function.name_line if command.command == ASSEMBLY else function.line
+        rows.add(command, _lines_from(first, function.last_line))
     return rows.lenses + capture.lenses(document)
 
 
@@ -66,11 +69,14 @@ def _lay_out(rows: LensRows, state: SessionState, document: Document, kernel: Ru
             rows.add(command, lines)
         return
     later = lines[2:] or lines
-    for commands, places in ((buttons, lines), (outcome, lines[1:]), (follow_ups, later)):
+    searching = [each for each in follow_ups if each.command == kernels.CANCEL]
+    remedies = [each for each in follow_ups if each not in searching]
+    for commands, places in (([*buttons, *searching], lines), (outcome, lines[1:]), (remedies, later)):
         for command in commands:
             rows.add(command, places)
     for command in others:
-        rows.add(command, [lines[0], *later])
+        # A row that came and went with each search would make the code jump.
+        rows.add(command, lines[:1] if searching else [lines[0], *later])
     for command in profiled:
         rows.add(command, later if outcome else lines[1:])
 

@@ -77,6 +77,8 @@ def rooflines(subjects: Sequence[PageSubject]) -> Child:
 def _why_absent(result: Result) -> str:
     if result.status != "ok" or result.median_us is None:
         return verdict(result)
+    if result.is_disturbed:
+        return "disturbed by other work"
     if result.flops == 0:
         return "no arithmetic"
     return "FLOPs unknown" if result.flops is None else "bytes unknown"

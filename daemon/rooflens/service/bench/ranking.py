@@ -19,6 +19,12 @@ from rooflens.worker.protocol import BenchJob, Case, OutputSample, Ranked, RankJ
 
 MOST_VARIANTS = 32
 MOST_APART = 8  # each of which takes a process
+MOST_SLOWDOWN_IN_TURNS = 10  # colder caches cost less; threads that wait for a core cost more
+
+_DISTURBED = (
+    f"Not ranked: in turns, a variant took over {MOST_SLOWDOWN_IN_TURNS} times its own median. "
+    "Other work may have had the device, so rank them again when it is quiet."
+)
 
 
 @dataclass
@@ -87,7 +93,12 @@ async def rank(group: list[MeasuredCase], runner: Runner) -> None:
             each.result.notes.append(f"Not ranked: the variants cannot run beside each other. {error}")
         return
     ranking: Ranking = standings.ranking(_names(group))
-    for position, variant in zip(standings.order, ranking.variants):
+    placed = list(zip(standings.order, ranking.variants))
+    if any(variant.median_us > MOST_SLOWDOWN_IN_TURNS * (group[at].result.median_us or 0) for at, variant in placed):
+        for each in group:
+            each.result.notes.append(_DISTURBED)
+        return
+    for position, variant in placed:
         group[position].result.rank, group[position].result.ranking = variant.rank, ranking
 
 

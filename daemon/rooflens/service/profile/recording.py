@@ -49,7 +49,7 @@ class _NoReport(CannotRun):
 
 async def record(request: RecordRequest, scope: Scope) -> Response:
     context, selector = scope.context, None
-    near = (request.cwd and request.cwd.resolve()) or context.folder
+    near = (request.cwd and request.cwd.resolve()) or context.command_folder
     if request.command:
         if request.calls:
             raise CannotRun("--calls is for a kernel. A command runs once.")
