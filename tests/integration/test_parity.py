@@ -58,14 +58,19 @@ def flags(fields):
     ]
 
 
+@pytest.fixture(scope="module")
+def homes(tmp_path_factory):
+    """Each front has one, so that none sees another's history. They last, so that each measures the roofs once."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture
-def fronts(cli, connect, tmp_path, monkeypatch):
-    """Each has a home of its own, so that none sees another's history."""
+def fronts(cli, connect, homes, tmp_path, monkeypatch):
     write(tmp_path, FILES)
     monkeypatch.chdir(tmp_path)
 
     def at_home(name):
-        monkeypatch.setenv("ROOFLENS_HOME", str(tmp_path / name))
+        monkeypatch.setenv("ROOFLENS_HOME", str(homes / name))
 
     def through_cli(*arguments):
         at_home("cli")
@@ -104,7 +109,7 @@ def fronts(cli, connect, tmp_path, monkeypatch):
     ],
     ids=str,
 )
-def test_bench(fronts, tmp_path, path, fields, outcome):
+def test_bench(fronts, homes, tmp_path, path, fields, outcome):
     cli, lsp, api = fronts
     fields = {name: value.format(tmp_path) if type(value) is str else value for name, value in fields.items()}
     file, _, name = path.partition("::")
@@ -115,7 +120,7 @@ def test_bench(fronts, tmp_path, path, fields, outcome):
     ]
     assert outcome in (documents[0]["error"] or documents[0]["results"][0]["status"])
     for document, home in zip(documents, ("cli", "lsp", "api")):
-        document["error"] = document["error"] and document["error"].replace(f"{tmp_path}/{home}/", "")
+        document["error"] = document["error"] and document["error"].replace(f"{homes}/{home}/", "")
     assert steady(documents[0]) == steady(documents[1]) == steady(documents[2])
 
 

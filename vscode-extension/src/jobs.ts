@@ -22,9 +22,9 @@ export class Jobs implements vscode.Disposable {
     return this.jobs;
   }
 
-  /** Redrawing the panel after one benchmark would take the processor from the next. */
-  get hasQueue(): boolean {
-    return this.jobs.some(({ state }) => state === "queued");
+  /** One benchmark follows another, and redrawing the panel after each would take the processor from the next. */
+  get isInSeries(): boolean {
+    return this.jobs.some(({ state, stage }) => state === "queued" && !stage);
   }
 
   update(jobs: Job[]): void {

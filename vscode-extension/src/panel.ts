@@ -7,6 +7,7 @@ import { PROFILE_COMMAND, REPORT_COMMAND, type Server } from "./server";
 import { type Click, otherColumn, PAGE_OPTIONS } from "./views";
 
 const VIEW_TYPE = "rooflens.results";
+const SERIES_MILLISECONDS = 10_000;
 
 /** The answer of `rooflens.report`. */
 interface Page {
@@ -30,7 +31,7 @@ export class ResultsPanel implements vscode.Disposable {
 
   constructor(private readonly server: Server) {
     this.listeners = vscode.Disposable.from(
-      server.onDidChangeResults(() => (server.jobs.hasQueue ? undefined : this.refresher.soon())),
+      server.onDidChangeResults(() => (server.jobs.isInSeries ? this.refresher.within(SERIES_MILLISECONDS) : this.refresher.soon())),
       server.jobs.onDidChange(() => (server.jobs.all.length ? undefined : this.refresher.soon())),
       vscode.window.registerWebviewPanelSerializer(VIEW_TYPE, {
         deserializeWebviewPanel: (panel) => {

@@ -16,7 +16,14 @@ export class Refresher implements vscode.Disposable {
     this.timer = setTimeout(() => void this.now(), PAUSE_MILLISECONDS);
   }
 
+  /** Unlike `soon`, further calls do not put it off. */
+  within(milliseconds: number): void {
+    this.timer ??= setTimeout(() => void this.now(), milliseconds);
+  }
+
   now(): Promise<void> {
+    clearTimeout(this.timer);
+    this.timer = undefined;
     const run = () => {
       this.isQueued = false;
       return this.refresh();

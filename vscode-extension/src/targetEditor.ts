@@ -60,8 +60,10 @@ export class TargetEditor {
     }
     const values = { ...target, launcher: target.launcher.map(shellWord).join(" ") };
     const keys = Object.keys(SETTINGS) as (keyof typeof SETTINGS)[];
+    // An input box would join the lines of a value that has several.
+    const change = (key: keyof typeof SETTINGS) => (values[key]?.includes("\n") ? this.openFile(listing) : this.change(target.name, key, values[key] ?? ""));
     const items = [
-      ...keys.map((key) => ({ label: SETTINGS[key][0], description: plain(values[key] ?? ""), act: () => this.change(target.name, key, values[key] ?? "") })),
+      ...keys.map((key) => ({ label: SETTINGS[key][0], description: plain(values[key] ?? ""), act: () => change(key) })),
       { label: "$(go-to-file) Open targets.toml", description: plain(listing.file ?? ""), act: () => this.openFile(listing) },
       { label: `$(trash) Remove ${plain(target.name)}`, description: "its results are kept", act: () => this.remove(target.name) },
     ];

@@ -45,6 +45,7 @@ class ActiveCommand:
     arguments: Arguments
     kernels: list[str]  # in the order in which they run
     buffers: dict[str, str]
+    settings_version: int
     task: asyncio.Task[Response] | None = None
     targets: list[str] = field(default_factory=list)
     stages: dict[str, tuple[str | None, Stage]] = field(default_factory=dict)  # by target: the kernel, and its stage
@@ -54,6 +55,11 @@ class ActiveCommand:
     @property
     def path(self) -> Path | None:
         return self.arguments.path
+
+    @property
+    def work(self) -> object:
+        """All that decides what it does."""
+        return self.request, self.arguments, self.buffers, self.settings_version
 
     def cancel(self) -> bool:
         """Once only, since a second cancellation would cut short the stopping of its job."""
@@ -116,12 +122,7 @@ class JobList:
     def same_as(self, command: ActiveCommand) -> asyncio.Task[Response] | None:
         """The task of an equal command that is under way, has no figures yet, and has not been cancelled."""
         for each in self.commands:
-            is_equal = (each.request, each.arguments, each.buffers) == (
-                command.request,
-                command.arguments,
-                command.buffers,
-            )
-            if is_equal and each.task and not (each.is_cancelled or self.measured(each)):
+            if each.work == command.work and each.task and not (each.is_cancelled or self.measured(each)):
                 return each.task
         return None
 

@@ -50,11 +50,12 @@ class EditorObserver(Observer):
 async def _answer_of(command: ActiveCommand) -> Response:
     """A caller that is cancelled cancels the command, and still gets what it had finished."""
     assert command.task
-    try:
-        return await asyncio.shield(command.task)
-    except asyncio.CancelledError:
-        command.cancel()
-        return await command.task
+    while not command.task.done():
+        try:
+            await asyncio.wait([command.task])
+        except asyncio.CancelledError:
+            command.cancel()
+    return command.task.result()
 
 
 class JobRunner:
@@ -91,7 +92,9 @@ class JobRunner:
         """
         observer = observer or EditorObserver(self._editor, self._state)
         kernels = kernels or list(filter(None, [arguments.kernel]))
-        command = ActiveCommand(request, arguments, kernels, buffers or self._state.buffers())
+        command = ActiveCommand(
+            request, arguments, kernels, buffers or self._state.buffers(), self._editor.settings_version
+        )
         try:
             if earlier := self._job_list.same_as(command):
                 return await asyncio.shield(earlier)

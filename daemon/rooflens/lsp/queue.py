@@ -87,13 +87,14 @@ class BenchQueue:
         dropped = [key for key, each in queue.items() if is_meant(each.id, each.path, [each.kernel])]
         for key in dropped:
             del queue[key]
-        stopped = [each for each in self._job_list.commands if is_meant(each.id, each.path, each.kernels)]
-        count = len(dropped) + sum(each.cancel() for each in stopped)
+        meant = [each for each in self._job_list.commands if is_meant(each.id, each.path, each.kernels)]
+        stopped = [each for each in meant if each.cancel()]  # not those that are already stopping
         for command in stopped if kernel else ():
             for wanted in self._unfinished(command, but=kernel):
-                self._put(wanted)
+                if (wanted.path, wanted.kernel) not in queue:  # a save may have queued newer text
+                    self._put(wanted)
         self._job_list.changed(redraw=bool(dropped or stopped))
-        return CancelResponse(count)
+        return CancelResponse(len(dropped) + len(stopped))
 
     async def _targets_of(self, path: Path) -> list[str]:
         with contextlib.suppress(CannotRun):  # the run says what is wrong with the settings
@@ -116,6 +117,11 @@ class BenchQueue:
                 arguments = command.arguments.model_copy(update={"kernel": kernel, "line": None})
                 yield QueuedKernel(command.path, kernel, arguments, command.buffers, command.targets)
 
+    def _drop(self, path: Path) -> None:
+        for key in [key for key in self._job_list.queue if key[0] == path]:
+            del self._job_list.queue[key]
+        self._job_list.changed(redraw=False)
+
     def _is_current(self, path: Path, kernel: str) -> bool:
         return self._current is not None and (self._current[0].path, self._current[0].kernel) == (path, kernel)
 
@@ -134,7 +140,9 @@ class BenchQueue:
                 self._current = wanted, task
                 await asyncio.wait([task])
                 error = None if task.cancelled() else task.result().error
-                if error and error == last_error and queue:  # of the interpreter or the target, so all would fail
+                if error and wanted.path not in self._tools.state.documents and not wanted.path.exists():
+                    self._drop(wanted.path)
+                elif error and error == last_error and queue:  # of the interpreter or the target, so all would fail
                     message = f"{units.count(len(queue), 'queued kernel')} did not run, after the same error twice."
                     self._tools.editor.tell(message, types.MessageType.Warning)
                     queue.clear()

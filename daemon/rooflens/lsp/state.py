@@ -18,6 +18,7 @@ from rooflens.model.results import Result
 from rooflens.model.trace import TraceResponse
 from rooflens.present.editor.profile_marks import function_name
 from rooflens.present.editor.remedies import reworded, with_reworded_notes
+from rooflens.present.headline import gravity
 from rooflens.service.baselines.shared_files import SharedBaseline, SharedBaselines
 from rooflens.service.bench.freshness import KernelRuns, has_changed
 from rooflens.service.options import JobOptions, Place
@@ -130,6 +131,12 @@ class SessionState:
         """The kernel's latest runs, on any target."""
         return max(self.on_all_targets(document, kernel), key=_order, default=None)
 
+    def foremost(self, document: Document, kernel: Runnable) -> ShownRuns | None:
+        """Of the current results on the lens, the gravest if it has a problem, and otherwise the latest."""
+        latest, shown = self.entry(document, kernel), self.shown(document, kernel)
+        current = [each for each in shown if len(shown) > 1 and not self.staleness(document, kernel, each)]
+        return max([latest, *current], key=lambda each: gravity(each.results)) if latest else None
+
     def on_all_targets(self, document: Document, kernel: Runnable) -> list[ShownRuns]:
         return [entry for key, entry in self.entries.get(document.path, {}).items() if key[0] == kernel.id]
 
@@ -137,7 +144,7 @@ class SessionState:
         return [target.name for target, _ in self.places.get(document.path, ())] or [LOCAL]
 
     def targets_for(self, path: Path) -> list[str]:
-        """A file that has not been opened is taken to run where the last one that was does."""
+        """A file that is not open is taken to run where the last one that was opened does."""
         places = self.places.get(path) or next(reversed(self.places.values()), [])
         return [target.name for target, _ in places] or [LOCAL]
 

@@ -66,6 +66,8 @@ class Status:
 
     def forget(self) -> None:
         self._found = {place: finding for place, finding in self._found.items() if finding.is_starting}
+        for closed in self._state.places.keys() - self._state.documents.keys():
+            del self._state.places[closed]
 
     def closed(self, path: Path) -> None:
         self._chosen.pop(path, None)

@@ -113,8 +113,11 @@ def essential_columns(results: Sequence[Result], stale: bool) -> int:
     return len(join([each.forms[-1] for each in every if each.weights[-1] >= Weight.ROOFLINE]))
 
 
-def has_problem(results: Sequence[Result]) -> bool:
-    return bool(_problems(results, results))
+def gravity(results: Sequence[Result]) -> int:
+    """3 if it is wrong or failed, 2 if slower, 1 for a hazard, and otherwise 0."""
+    if any(result.status != "ok" or result.fails_task_check for result in results):
+        return 3
+    return 2 if any(result.is_slower for result in results) else len(hazards.brief(results))
 
 
 def ran_without_gpu(results: Sequence[Result]) -> bool:
@@ -123,11 +126,11 @@ def ran_without_gpu(results: Sequence[Result]) -> bool:
     return any((each.median_us is None and each.correct) or RAN_ON_HOST in each.notes for each in on_cpu)
 
 
-def shared_headline(baselines: Sequence[SharedBaseline]) -> str:
+def shared_headline(baselines: Sequence[SharedBaseline], columns: int) -> str:
     first = baselines[0]
     figure = units.duration(first.median_us) if len(baselines) == 1 else f"{len(baselines)} results"
     places = dict.fromkeys(each.hardware for each in baselines)
-    return text.label(f"Team baseline: {figure} on {' and '.join(places)}", 160)
+    return text.one_line(text.label(f"Team baseline: {figure} on {' and '.join(places)}"), columns)
 
 
 def _problems(results: Sequence[Result], own: Sequence[Result]) -> list[Part]:

@@ -15,7 +15,7 @@ MOST_ROWS = 70
 MOST_TUNED = 12
 
 
-def headline(variants: Sequence[Resources], *, stale: bool = False) -> str:
+def headline(variants: Sequence[Resources], *, stale: bool = False, columns: int | None = LENS_COLUMNS) -> str:
     """The lens text for one function. `variants` has an entry for each set of constants or template arguments."""
     first, spilling = variants[0], [each for each in variants if each.spill_bytes]
     parts = [_span([each.registers for each in variants], str, " registers")]
@@ -35,9 +35,10 @@ def headline(variants: Sequence[Resources], *, stale: bool = False) -> str:
         parts.append(f"{len(variants)} {'autotune candidates' if tuned else 'variants'}")
     elif first.autotune == "chosen":
         parts.append(f"autotune chose {first.config}")
-    weights = {"stale": 3, first.arch: 2}  # the others go from the last, so that registers and spills stay
+    # The others go from the last. What says which code this is stays, with its registers and spills.
+    weights = {"stale": 3, first.arch: 2, **{each: 0.45 for each in parts if "autotune" in each or "variants" in each}}
     said = list(filter(None, ["stale" * stale, *parts, first.arch]))
-    return fit([part((each, weights.get(each, 1 / (1 + at)))) for at, each in enumerate(said)], LENS_COLUMNS)
+    return fit([part((each, weights.get(each, 1 / (1 + at)))) for at, each in enumerate(said)], columns)
 
 
 def problem(kernel: Resources) -> tuple[str, str] | None:

@@ -103,13 +103,15 @@ class Definitions:
         """An empty value removes its key."""
         self._require(name)
         table = {key: value for key, value in {**self._tables[name], **changes}.items() if value not in ("", [])}
+        if self._tables[name].get("host") and not (table.get("host") or table.get("launcher")):
+            raise CannotRun(f"With no host, {name} would run on this machine. Give it a host, or remove the target.")
         self._checked(name, table)
         document = self._document()
         for key in changes:
             if key not in table:
                 document[name].pop(key, None)
             elif table[key] != self._tables[name].get(key):
-                document[name][key] = table[key]
+                _set(document[name], key, table[key])
         self._save(document.as_string())
 
     def remove(self, name: str) -> None:
@@ -159,6 +161,18 @@ class Definitions:
         if not found.host and (found.port or found.identity_file or found.known_hosts or found.ssh_config):
             raise CannotRun(f"{where} has SSH settings and no `host`. Add it, or remove them to run on this machine.")
         return found
+
+
+def _set(table: Any, key: str, value: object) -> None:
+    """A new key goes above the comments at the table's end, which may be about the next table."""
+    if key in table or not isinstance(table, Table):
+        table[key] = value
+        return
+    body, trailing = table.value.body, []
+    while body and body[-1][0] is None:
+        trailing.append(body.pop())
+    table[key] = value
+    body.extend(reversed(trailing))
 
 
 def _keeps_the_environment(launcher: tuple[str, ...]) -> bool:

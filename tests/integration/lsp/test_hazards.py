@@ -27,7 +27,7 @@ def test_the_figures_come_first_and_survive_a_cancelled_search(connect, home, tm
 
     hold.unlink()
     assert client.bench(path)["hazards"][0]["kind"] == "values"
-    assert "correct · breaks on large values" in client.titles(path)[1]
+    assert client.titles(path)[1].startswith("⚠ breaks on large values · ")
     assert "x.mul\\_(100)" in client.hover(path, text.split("\n").index("def k(x):"))
 
     restarted = connect(settings=None)

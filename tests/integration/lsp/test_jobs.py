@@ -2,11 +2,13 @@
 
 import collections
 import contextlib
+import sys
 
 from rigs.kernels import QUICK, source
 from rigs.lsp import PATIENCE, VSCODE_LIKE, wait_for
 from rigs.targets import Sshd, write_targets
 from rigs.versions import spinning, write
+from rooflens.targets.target import Target
 
 WITH_EXTENSION = {**VSCODE_LIKE, "experimental": {"rooflens/jobs": True, "rooflens/vscode": True}}
 
@@ -114,4 +116,16 @@ def test_the_status_follows_a_target_that_is_mended_goes_down_and_is_removed(con
     assert " on box" in client.titles(path)[1]
     client.bench(path)
     assert client.answer("kernels")["kernels"][0]["target"] == "local"
+    assert "this machine" in client.answer("targets", action="edit", name="box", host="")["error"]
     assert [each["name"] for each in client.answer("targets", action="remove", name="box")["targets"]] == ["local"]
+
+
+def test_the_worst_of_several_targets_leads(connect, home, tmp_path):
+    write_targets(home, Target("odd", sys.executable, setup="export ODD=1"))
+    client, path = connect(settings=lambda _: {"check": "basic", "target": ["odd", "local"]}), tmp_path / "k.py"
+    path.write_text(text := spinning(200, "x + x + ('ODD' in os.environ)"))
+    client.open(path)
+    for target in ("odd", "local"):
+        client.answer("bench", uri=path.as_uri(), target=target)
+    assert client.titles(path)[1].startswith("odd: wrong") and states(client) == {"k": "wrong"}
+    assert client.hover(path, text.split("\n").index("def k(x):")).startswith("**k** · wrong on odd")

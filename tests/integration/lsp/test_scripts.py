@@ -34,7 +34,7 @@ def test_a_partly_skipped_report_counts_kernels_and_its_hover_fits(connect, home
     client.click(path).result(PATIENCE)
     assert "correct · checked, not timed · 1 skipped · 1 point" in client.titles(path)[1]
     hover = client.hover(path, text.split("\n").index("def compare(n, provider):"))
-    assert hover.split("\n")[0].endswith("on the CPU")
+    assert "on the CPU" in hover.split("\n")[0]
     assert max(map(len, hover.split("```")[1].split("\n"))) <= 86
 
 

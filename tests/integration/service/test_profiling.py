@@ -223,7 +223,7 @@ def test_someone_elses_report_lands_on_its_source_only_where_the_line_still_read
     titles = [
         lens["command"]["title"] for lens in client.lenses(file) if lens["command"]["command"] == "rooflens.profile"
     ]
-    assert [title.split(" · ")[0] for title in titles] == ["89.9 µs × 1 launch"]
+    assert [title.split(" · ")[0] for title in titles] == ["89.9 µs × 1 launch", "Clear profiles"]
     assert "speedup of 65%" in client.hover(file, definition - 1)
     client.edit(file, "\n\n" + text)
     wait_for(lambda: lines("UncoalescedGlobalAccess") == [definition + 2], 10)

@@ -46,6 +46,12 @@ def test_only_the_right_variants_of_one_op_are_ranked(bench):
     assert "Fastest of 4: fast. " in report_text(report) and re.search(r"\| slow +\| 4 ", to_markdown(report))
 
 
+def test_times_in_turns_that_other_work_has_swamped_give_no_ranking(bench):
+    swamped = variant("a", "20_000 if os.path.exists('busy') else 1000")
+    report = bench.report(file_of(swamped, variant("b", "open('busy', 'w').close() or 1500")), rank=True)
+    assert all(each.ranking is None and "over 10 times its own median" in each.notes[-1] for each in report.results)
+
+
 def test_a_key_that_only_the_kernel_takes_is_ranked_at_each_size(bench):
     text = source(
         SPIN

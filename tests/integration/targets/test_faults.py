@@ -175,7 +175,7 @@ async def test_a_queue_is_progress_and_no_time_out_and_an_idle_worker_leaves(con
 
         client.notifications.clear()
         running = client.click(file)
-        wait_for(lambda: any("cluster: k.py: in the queue" in message for message in client.progress()))
+        wait_for(lambda: any("cluster: k: in the queue" in message for message in client.progress()))
         with pytest.raises(TimeoutError):
             running.result(2.5)
         other.stdin.close()

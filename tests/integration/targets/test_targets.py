@@ -171,6 +171,9 @@ def test_editing_and_removing_keep_the_rest_of_the_file(tmp_path, saved):
     target = Definitions(path).target("a.b", "python")
     assert (target.host, target.setup, target.launcher) == ('b"\\', None, ("srun", "-p", "a b"))
     assert all(comment in path.read_text() for comment in ("# mine", "# old", "# at home", "# the cluster"))
+    assert path.read_text().index("launcher") < path.read_text().index("# the cluster")
+    with pytest.raises(CannotRun, match="would run on this machine"):
+        Definitions(path).change("c", {"host": ""})
     Definitions(path).remove("a.b")
     assert path.read_text() == '# mine\nformat = 1\n\n# the cluster\n[c]\nhost = "c"\n'
     assert path.stat().st_mode & 0o777 == 0o600

@@ -11,16 +11,19 @@ from rooflens.lsp.state import SessionState
 from rooflens.lsp.stored_results import StoredResults
 from rooflens.model.baselines import BaselineResponse, DiffResponse
 from rooflens.model.response import Response
+from rooflens.present import text
 from rooflens.present.terminal.baselines import done
 from rooflens.service.requests import BaselineRequest, DiffRequest, Subject
 
 
 async def act(tools: CommandTools, stored: StoredResults, arguments: Arguments) -> Response:
     subject, action = arguments.subject(), arguments.get("action")
-    if action in ("accept", "pin") and arguments.get("run") is None:
+    request = tools.jobs.request(BaselineRequest, arguments, paths=[subject])
+    assert isinstance(request, BaselineRequest)
+    if action in ("accept", "pin") and request.run is None:
         await stored.reload(subject.path)
-        _require_measured(tools.state, subject, action)
-    response = await tools.jobs.ask(tools.jobs.request(BaselineRequest, arguments, paths=[subject]), arguments)
+        _require_measured(tools.state, subject, request)
+    response = await tools.jobs.ask(request, arguments)
     await stored.reload(subject.path)
     for outcome in response.succeeded(BaselineResponse):
         if action not in (None, "show", "accept"):  # after accepting, the warning goes, which says enough
@@ -29,15 +32,15 @@ async def act(tools: CommandTools, stored: StoredResults, arguments: Arguments) 
     return response
 
 
-def _require_measured(state: SessionState, subject: Subject, action: str) -> None:
+def _require_measured(state: SessionState, subject: Subject, request: BaselineRequest) -> None:
     """The latest run would become the baseline, but the user means the code that they see."""
     for kernel in state.kernels_at(subject):
         document = state.document(subject.path)
-        entry = state.entry(document, kernel)
-        if changed := entry and state.edit_since(document, kernel, entry):
-            raise CannotRun(
-                f"Benchmark it first, then {action} it: {changed} has changed since {kernel.id} was measured."
-            )
+        named = [each for each in state.on_all_targets(document, kernel) if each.target in (request.target or ())]
+        for entry in named or filter(None, [state.entry(document, kernel)]):
+            if changed := state.edit_since(document, kernel, entry):
+                since = f"{changed} has changed since {kernel.id} was measured{text.on(entry.target)}"
+                raise CannotRun(f"Benchmark it first, then {request.action} it: {since}.")
 
 
 async def diff(tools: CommandTools, arguments: Arguments) -> Response:

@@ -14,7 +14,7 @@ from rooflens.model.report import KernelsResponse, PageResponse
 from rooflens.model.response import Response
 from rooflens.present import hazards, text
 from rooflens.present.editor.remedies import reworded
-from rooflens.present.headline import headline
+from rooflens.present.headline import gravity, headline
 from rooflens.present.page.document import render
 from rooflens.present.page.states import state
 from rooflens.service.partial_responses import keeping_errors
@@ -88,7 +88,14 @@ class ReportCommands:
 
     def _entry(self, contents: PageContents, listed: KernelEntry) -> dict[str, object]:
         chosen = self._state.targets_for(listed.path)
-        latest = max(reversed(listed.measured), key=lambda each: each.target in chosen, default=None)
+        latest = max(
+            reversed(listed.measured),
+            key=lambda each: (
+                each.target in chosen,
+                gravity(each.results) * (each.target in chosen and not each.stale),
+            ),
+            default=None,
+        )
         on = f"{text.label(latest.target)}: " if latest and [latest.target, *chosen] != [LOCAL, LOCAL] else ""
         return {
             "uri": self._state.uri_of(listed.path),

@@ -60,7 +60,8 @@ def _of_entry(
 ) -> Iterator[tuple[str, types.Diagnostic]]:
     """VS Code puts all that cover a place above our hover, where they could push the answer out of sight.
 
-    So there one stands for a sweep's other points, and only one stays on the kernel's name. The rest go on its decorator.
+    So there, one stands for a sweep's other points. Only one stays on the kernel's name, and the rest go on its
+    decorator.
     """
     if not state.has_palette:
         yield from _of_points(state, document, kernel, entry)

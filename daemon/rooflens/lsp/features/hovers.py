@@ -24,7 +24,7 @@ def hover(state: SessionState, document: Document, position: types.Position) -> 
 
 
 def _of_kernel(state: SessionState, document: Document, kernel: Runnable, position: types.Position) -> str | None:
-    entry = state.entry(document, kernel)
+    entry = state.foremost(document, kernel)
     if entry is None:
         shared = state.shared(document, kernel)
         return shown.shared_hover(shared) if shared else None

@@ -18,7 +18,7 @@ from rooflens.lsp.job_list import JobState
 from rooflens.lsp.state import SessionState, ShownRuns
 from rooflens.present import text
 from rooflens.present.fitting import fit
-from rooflens.present.headline import essential_columns, has_problem, parts, shared_headline
+from rooflens.present.headline import essential_columns, gravity, parts, shared_headline
 from rooflens.targets.target import LOCAL
 
 BENCH = "rooflens.bench"
@@ -115,13 +115,14 @@ def outcome(
         return [types.Command(title=f"{job.capitalize()}… click to cancel", command=CANCEL, arguments=arguments)]
     if not entries:
         shared = state.shared(document, kernel)
-        return [types.Command(title=shared_headline(shared), command=BENCH, arguments=arguments)] if shared else []
+        title = shared_headline(shared, columns) if shared else None
+        return [types.Command(title=title, command=BENCH, arguments=arguments)] if title else []
     found = []
-    for entry in sorted(entries, key=lambda each: not has_problem(each.results)):
+    for entry in sorted(entries, key=lambda each: -gravity(each.results)):
         if len(entries) == 1:
             title = result_title(state, document, kernel, entry, columns)
         else:
-            label = f"{text.label(entry.target, 20)}: "
+            label = target_label(entry)
             needed = essential_columns(entry.results, stale=bool(state.staleness(document, kernel, entry)))
             room = min(max(columns // 2 - GAP - len(label), needed), columns - len(label))
             title = label + result_title(state, document, kernel, entry, room, labelled=True)
@@ -149,6 +150,10 @@ def result_title(
     stale = bool(state.staleness(document, kernel, entry))
     names_target = not labelled and state.names_target(document, entry)
     return fit(parts(entry.results, stale=stale, names_target=names_target, room=columns), columns)
+
+
+def target_label(entry: ShownRuns) -> str:
+    return f"{text.label(entry.target, 20)}: "
 
 
 def show_results(document: Document, kernel: Runnable) -> types.Command:

@@ -14,7 +14,6 @@ from rooflens.lsp.features.lens_rows import LensRows
 from rooflens.lsp.features.resources import ASSEMBLY
 from rooflens.lsp.job_list import JobState
 from rooflens.lsp.state import SessionState
-from rooflens.present import text
 from rooflens.present.editor.hint import hint
 from rooflens.present.fitting import HINT_COLUMNS, LENS_COLUMNS
 
@@ -38,11 +37,11 @@ def hints(state: SessionState, document: Document, visible: types.Range, has_len
     """Without lenses, the hint has the verdict."""
     found = []
     for kernel in document.outline.kernels:
-        entry = state.entry(document, kernel)
+        entry = state.foremost(document, kernel)
         if entry is None or not visible.start.line <= kernel.line - 1 <= visible.end.line:
             continue
         is_one_of_several = len(state.shown(document, kernel)) > 1
-        label = f"{text.label(entry.target, 12)}: " if is_one_of_several else ""
+        label = kernels.target_label(entry) if is_one_of_several else ""
         room = min(HINT_COLUMNS, LENS_COLUMNS - len(document.lines[kernel.line - 1].expandtabs(4)) - 1) - len(label)
         if not has_lenses:
             said = kernels.result_title(state, document, kernel, entry, HINT_COLUMNS - len(label), is_one_of_several)
@@ -50,7 +49,7 @@ def hints(state: SessionState, document: Document, visible: types.Range, has_len
             continue
         else:
             titles = [each.title for each in kernels.outcome(state, document, kernel, None, _result_columns(kernel))]
-            said = hint(entry.results, next(title for title in titles if title.startswith(label[:-3])), room)
+            said = hint(entry.results, next(title for title in titles if title.startswith(label)), room)
         if said:
             found.append(types.InlayHint(document.position(kernel.line), label + said, padding_left=True))
     return found
@@ -65,20 +64,37 @@ def _lay_out(rows: LensRows, state: SessionState, document: Document, kernel: Ru
     if len(lines) == 1:
         results = [each for each in outcome if each.command != kernels.CANCEL]  # a second click must not cancel
         waiting = [each for each in outcome if each not in results]
-        for command in (*results[:1], buttons[0], *results[1:], *waiting, *follow_ups, *buttons[1:], *others):
+        for command in (*results[:1], buttons[0]):
+            rows.add(command, lines)
+        _add_results(rows, results[1:], lines, kernels.show_results(document, kernel))
+        for command in (*waiting, *follow_ups, *buttons[1:], *others):
             rows.add(command, lines)
         return
     later = lines[2:] or lines
     searching = [each for each in follow_ups if each.command == kernels.CANCEL]
     remedies = [each for each in follow_ups if each not in searching]
-    for commands, places in (([*buttons, *searching], lines), (outcome, lines[1:]), (remedies, later)):
-        for command in commands:
-            rows.add(command, places)
+    for command in (*buttons, *searching):
+        rows.add(command, lines)
+    _add_results(rows, outcome, lines, kernels.show_results(document, kernel))
+    for command in remedies:
+        rows.add(command, [*later, lines[0]])
     for command in others:
         # A row that came and went with each search would make the code jump.
         rows.add(command, lines[:1] if searching else [lines[0], *later])
     for command in profiled:
         rows.add(command, later if outcome else lines[1:])
+
+
+def _add_results(rows: LensRows, results: list[types.Command], lines: list[int], show_all: types.Command) -> None:
+    """A result is never cut, since its end may hold a doubt about its figures."""
+    left_out = 0
+    for command in results:
+        if any(rows.room(line) >= len(command.title) for line in lines[1:] or lines):
+            rows.add(command, lines[1:] or lines)
+        else:
+            left_out += 1
+    if left_out:
+        rows.add(types.Command(f"+{left_out} more", show_all.command, arguments=show_all.arguments), lines[::-1])
 
 
 def _rows_of(kernel: Runnable) -> list[int]:

@@ -212,7 +212,7 @@ def _roofline_rows(result: Result) -> Iterator[tuple[str, str]]:
         limits = dict.fromkeys(_roof(r.tflops, "TFLOP/s", r.tflops_source, r.dtype) for r in roofs)
         yield "Compute", rate + "".join(limits)
     for kernel in result.resources[:MOST_KERNELS]:
-        yield "Compiled", f"{kernel.name}: {resources.headline([kernel])}"
+        yield "Compiled", f"{kernel.name}: {resources.headline([kernel], columns=None)}"
 
 
 def _roof(rate: float | None, unit: str, *kind: str | None) -> str:
