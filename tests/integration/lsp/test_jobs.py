@@ -86,7 +86,7 @@ def test_a_regression_fits_a_double_click_runs_once_and_an_edit_is_not_accepted(
     hover = client.hover(path, spinning(600).split("\n").index("def k(x):"))
     assert "[Accept as baseline](command:rooflens.baseline?" in hover and "time ratio" not in hover
 
-    client.edit(path, spinning(600, "x", options="sweep={'n': [1, 2]}").replace("lambda:", "lambda n:"))
+    client.edit(path, spinning(600, "x", options="sweep={'n': [1, 2]}").replace("args=lambda:", "args=lambda n:"))
     client.bench(path)
     assert [each["message"][:20] for each in client.diagnostics[path.as_uri()]] == ["Wrong result. At n=1"]
 
