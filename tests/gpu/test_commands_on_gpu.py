@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -202,3 +203,17 @@ def test_captured_calls_run_on_the_gpu(rooflens, tmp_path):
     (tmp_path / "calls.py").write_text(captured["benchmark"]["source"])
     results = rooflens("bench", "calls.py", "--json")["results"]
     assert captured["points"] == [12, 4] and [each["conditions"]["clock"] for each in results] == ["events"] * 2
+
+
+def test_a_detached_child_that_holds_the_gpu_ends_with_its_job(rooflens, tmp_path):
+    child = "import torch, time; x = torch.ones(8, device='cuda'); print(flush=True); time.sleep(600)"
+    setup = f"""
+        import subprocess
+        child = subprocess.Popen([sys.executable, "-c", {child!r}], stdout=subprocess.PIPE, start_new_session=True)
+        assert child.stdout.readline()
+        open("child", "w").write(str(child.pid))
+    """
+    write(tmp_path, {"k.py": kernel("randn(64, device='cuda')", "return x + x", setup=setup)})
+    (result,) = rooflens("bench", "k.py", "--check", "basic", "--json")["results"]
+    memory_map = Path("/proc", (tmp_path / "child").read_text(), "maps")  # a zombie's is empty
+    assert result["status"] == "ok" and not (memory_map.exists() and memory_map.read_text())
