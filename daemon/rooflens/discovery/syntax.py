@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import threading
 import warnings
 
 _STRING_OR_COMMENT = re.compile(
@@ -12,15 +13,28 @@ _STRING_OR_COMMENT = re.compile(
     r"|#[^\n]*",
     re.DOTALL,
 )
+_PARSING = threading.Lock()  # Python 3.11 has one count of the parser's depth for all threads, and fails if it is off
 
 
 def parse(text: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings():
+        with _PARSING, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def statement_nodes(text: str) -> list[ast.stmt]:
+    """Raises as `ast.parse` does."""
+    with _PARSING:
+        return ast.parse(text).body
+
+
+def expression_node(text: str) -> ast.expr:
+    """Raises as `ast.parse` does."""
+    with _PARSING:
+        return ast.parse(text, mode="eval").body
 
 
 def dotted_name(node: ast.expr) -> str:

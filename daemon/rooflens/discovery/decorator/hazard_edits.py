@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rooflens.discovery.runnable import Runnable
-from rooflens.discovery.syntax import code_point_column
+from rooflens.discovery.syntax import code_point_column, expression_node
 from rooflens.worker.protocol import BREAKS_ON, Hazard, Scalar
 
 _COPIED = ("ref", "rtol", "atol", "assume", None)  # None is **options
@@ -100,7 +100,7 @@ class Decorated:
             if is_named or (isinstance(node, ast.Constant) and node.value == value):
                 return ast.unparse(node)
         with contextlib.suppress(ValueError, SyntaxError):
-            if isinstance(shape := ast.literal_eval(value), (tuple, list)):
+            if isinstance(shape := ast.literal_eval(expression_node(value)), (tuple, list)):
                 return repr(shape)
         return f"torch.{value}" if _DTYPE.fullmatch(value) else repr(value)
 

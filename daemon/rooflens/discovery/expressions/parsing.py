@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rooflens.discovery.expressions.scalars import scalar_names
+from rooflens.discovery.syntax import expression_node, statement_nodes
 from rooflens.errors import CannotRun
 from rooflens.worker.protocol import BUILD_MODULE
 
@@ -38,7 +39,7 @@ class Expression:
         bound = {_identifier(name): value for name, value in values.items()}
         tensors = [_identifier(name) for name in self.names if name not in values]
         hoister = _HoistModules({*MODULES, *bound} - set(tensors))
-        code = f"lambda {', '.join(tensors)}: ({ast.unparse(hoister.visit(ast.parse(self.source, mode='eval')))})"
+        code = f"lambda {', '.join(tensors)}: ({ast.unparse(hoister.visit(expression_node(self.source)))})"
         if built := ", ".join(f"{name}={BUILD_MODULE}({source})" for name, source in hoister.modules.items()):
             code = f"(lambda {built}: {code})()"
         return f"(lambda {', '.join(bound)}: {code})({', '.join(bound.values())})" if bound else code
@@ -55,7 +56,7 @@ def parse_expression(given: str, shaped: Collection[str] = ()) -> Expression:
             warnings.simplefilter("ignore")
             tree = _parse(given.strip().removeprefix("\ufeff"))
             text = ast.unparse(tree) if "F" in shaped else normal_form(tree)
-            body = _SelfAsName().visit(ast.parse(text, mode="eval").body)
+            body = _SelfAsName().visit(expression_node(text))
             source = ast.unparse(body)
             free = _free_names(symtable.symtable(f"lambda: ({source})", "", "eval"))
     except SyntaxError as error:
@@ -77,7 +78,7 @@ def parse_expression(given: str, shaped: Collection[str] = ()) -> Expression:
 
 
 def normal_form(node: ast.expr) -> str:
-    return ast.unparse(_ShortFunctional().visit(ast.parse(ast.unparse(node), mode="eval").body))
+    return ast.unparse(_ShortFunctional().visit(expression_node(ast.unparse(node))))
 
 
 def operations_at(tree: ast.AST, line: int, byte_column: int) -> list[ast.expr]:
@@ -103,13 +104,13 @@ def starting_expression(tree: ast.AST, line: int, byte_column: int) -> str | Non
 def _parse(text: str) -> ast.expr:
     """A selection often takes in a `return`, an assignment, or the lines of a method chain."""
     try:
-        (statement,) = ast.parse(text).body
+        (statement,) = statement_nodes(text)
         if isinstance(statement, (ast.Return, ast.Assign, ast.Expr)) and statement.value:
             return statement.value
     except (SyntaxError, ValueError):
         if "\n" in text:
-            return ast.parse(f"(\n{text}\n)", mode="eval").body
-    return ast.parse(text, mode="eval").body
+            return expression_node(f"(\n{text}\n)")
+    return expression_node(text)
 
 
 def _free_names(table: symtable.SymbolTable) -> set[str]:
