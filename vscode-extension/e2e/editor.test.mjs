@@ -66,7 +66,7 @@ test("from the click to the result, in the interpreter that the Python extension
     await editor.line(/def\sright_one.*GB\/s/).waitFor();
     await editor.lens(/click\sto\scancel/).first().waitFor({ state: "detached" });
     await onEachScreen(editor, "correct", async () => {
-      await assertInView(editor.lens(/of\sroofline/), /^correct · [\d.]+ [µm]s ±[\d.]+% · [\d.]+% of roofline.* · [\d.]+× torch.*/);
+      await assertInView(editor.lens(/of\sroofline/), /^correct · [\d.]+ [µm]s ±[\d.]+% · [\d.]+% of roofline.*/);
       await assertInView(editor.line(/def\sright_one/), /[\d.]+ GB\/s.*/);
     });
   });

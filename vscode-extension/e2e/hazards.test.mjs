@@ -45,7 +45,7 @@ test("a softmax with no maximum is warned of, debugged and fixed", async (t) => 
     await page.keyboard.insertText("e = (x - x.amax(-1, keepdim=True)).exp()");
     await editor.lens(/stale/).nth(1).waitFor();
     await editor.palette("Benchmark All Kernels in File");
-    await editor.lens(/^correct/).nth(1).waitFor();
+    await editor.lens(/^(?!stale).*correct/).nth(1).waitFor();
     await editor.lens(/click\sto\scancel/).first().waitFor({ state: "detached" });
     assert.equal(await editor.lens(/breaks|wrong/).count(), 0);
     assert.equal(await page.locator(".squiggly-error").count(), 0);

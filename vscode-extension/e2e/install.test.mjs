@@ -71,8 +71,9 @@ test("from the .vsix alone, the walkthrough finds an interpreter that has only t
     await editor.lens(/^correct.*of\sroofline/).waitFor();
     await resultsPanel(page).locator(".tiles").first().waitFor();
     await editor.screenshot("first-result");
-    await editor.palette("Rooflens: Show Log");
-    await page.locator(".output-view .view-line", { hasText: /bundled\/start\.py/ }).first().waitFor();
+    const logs = path.join(editor.home, "data/logs");
+    const log = fs.readdirSync(logs, { recursive: true }).find((file) => file.endsWith("Rooflens.log"));
+    assert.match(fs.readFileSync(path.join(logs, log), "utf8"), /Server: .*bundled\/start\.py/);
     await open();
     await walkthrough.locator(".codicon.complete").nth(2).waitFor();
     assert.deepEqual(listing(), before);

@@ -31,6 +31,6 @@ test("a perf_report script that was written for a GPU gets a verdict from its le
     await keyboard.press("Escape");
     await editor.lens(/stale/).waitFor();
     await editor.clickBenchmark(0);
-    await editor.lens(/correct\s·\schecked,\snot\stimed\s·\son\sthe\sCPU/).waitFor();
+    await editor.lens(/correct\s·\schecked,\snot\stimed.*\son\sthe\sCPU/).waitFor();
   });
 });

@@ -79,8 +79,10 @@ def _lay_out(rows: LensRows, state: SessionState, document: Document, kernel: Ru
     for command in remedies:
         rows.add(command, [*later, lines[0]])
     for command in others:
-        # A row that came and went with each search would make the code jump.
-        rows.add(command, lines[:1] if searching else [lines[0], *later])
+        if rows.room(lines[0]) - len(command.title) >= LENS_COLUMNS - RESULT_COLUMNS:
+            rows.add(command, lines)
+        elif not searching:  # a row that came and went with each search would make the code jump
+            rows.add(command, later)
     for command in profiled:
         rows.add(command, later if outcome else lines[1:])
 
