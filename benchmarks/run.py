@@ -276,7 +276,7 @@ def history(_, folder):
         assert len(client.lenses(path)) == 4
 
     line = softmax().count("\n") - 2
-    assert all("baseline" in client.hover(path, line) for client in clients)
+    assert all("Baseline" in client.hover(path, line) for client in clients)
     actions = {"opening to lenses": reopen, "lenses": lambda c: c.lenses(path), "hover": lambda c: c.hover(path, line)}
     for name, action in actions.items():
         few, many = map(median, zip(*([seconds(partial(action, c)) for c in clients] for _ in range(301))))

@@ -73,9 +73,11 @@ def _lay_out(rows: LensRows, state: SessionState, document: Document, kernel: Ru
     later = lines[2:] or lines
     searching = [each for each in follow_ups if each.command == kernels.CANCEL]
     remedies = [each for each in follow_ups if each not in searching]
-    for command in (*buttons, *searching):
+    for command in buttons:
         rows.add(command, lines)
     _add_results(rows, outcome, lines, kernels.show_results(document, kernel))
+    for command in searching:
+        rows.add(command, lines)
     for command in remedies:
         rows.add(command, [*later, lines[0]])
     for command in others:
