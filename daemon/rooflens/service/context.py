@@ -81,8 +81,8 @@ class Context:
         if not (self.editor and self.editor.folders):
             return self.folder
         workspace = self._workspace_folder(self.folder)
-        is_own = workspace and not is_installed(os.path.join(os.sep, self.folder.relative_to(workspace), ""))
-        return self.folder if is_own else workspace or self.cwd
+        inside = self.folder.relative_to(workspace) if workspace else self.folder
+        return (workspace or self.cwd) if is_installed(os.path.join(os.sep, inside, "")) else self.folder
 
     def working_folder(self, folder: Path) -> Path:
         """Where code from `folder` runs. In an editor that is the workspace's folder, as in its terminal."""

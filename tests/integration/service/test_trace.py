@@ -257,7 +257,8 @@ def test_a_name_may_be_a_value_and_each_value_has_its_own_trace(trace):
 
 def test_the_command_line(cli):
     done = cli("trace", "-A.float() @ B", "-s", "A=8,1K", "-s", "B=1K,8", "-d", "A=int8", *QUICK, "--no-cache", "-v")
-    assert (done.returncode, done.stderr) == (0, "") and "int8[8, 1024]" in done.stdout and "Self CPU" in done.stdout
+    said = [line for line in done.stderr.splitlines() if "waiting for another job" not in line]  # another test's
+    assert (done.returncode, said) == (0, []) and "int8[8, 1024]" in done.stdout and "Self CPU" in done.stdout
     for arguments, cause in (
         (["A @ B", "-s", "A=2,2"], "B has no shape"),
         (["A", "-s", "2,2"], "NAME=VALUE"),
