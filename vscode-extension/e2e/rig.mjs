@@ -148,10 +148,20 @@ function actions(page) {
       await hover.waitFor();
       return hover;
     },
+    /** A page that is still opening takes the focus, which closes the palette, so it is opened again. */
     async palette(title) {
-      await page.keyboard.press("F1");
-      await page.locator(".quick-input-box input").fill(`>${title}`);
-      await page.locator(".quick-input-list .monaco-list-row", { hasText: title }).first().click();
+      const row = page.locator(".quick-input-list .monaco-list-row", { hasText: title }).first();
+      for (let retries = 10; ; retries--) {
+        try {
+          await page.keyboard.press("F1");
+          await page.locator(".quick-input-box input").fill(`>${title}`, { timeout: 5000 });
+          return await row.click({ timeout: 10_000 });
+        } catch (error) {
+          if (!retries) {
+            throw error;
+          }
+        }
+      }
     },
     screenshot: (name) => page.screenshot({ path: path.join(checkout, "vscode-extension/e2e/screenshots", `${name}.png`) }),
   };
