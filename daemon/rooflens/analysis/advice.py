@@ -15,6 +15,7 @@ CLEARLY_SLOWER = 1.1
 MANY_FAULTS = 8  # a huge page is one fault, so the count alone says little
 NOTABLE_SYSTEM_PCT = 15.0
 TINY_CPU_US = 20.0
+RIGHT_FIRST = "Make it right first: the time of a wrong kernel says nothing about the right one's."
 
 _FINDINGS_FIRST = {
     "memory": ("spill", "narrow_access", "slow_math", "no_tensor_core"),
@@ -24,7 +25,7 @@ _FINDINGS_FIRST = {
 
 def advise(result: Result) -> str | None:
     if result.status == "wrong":
-        return "Make it right first: the time of a wrong kernel says nothing about the right one's."
+        return RIGHT_FIRST
     if result.status != "ok" or result.skipped:
         return None
     if result.time_us is None:

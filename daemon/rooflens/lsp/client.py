@@ -73,9 +73,6 @@ class Editor:
     def has_views(self) -> bool:
         return self.offers(SHOW_VIEW)
 
-    def show_view(self, **fields: str) -> None:
-        self._server.protocol.notify(SHOW_VIEW, fields)
-
     @property
     def has_markdown(self) -> bool:
         """The first format is the one that the editor prefers."""

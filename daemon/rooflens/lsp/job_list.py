@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -52,7 +54,7 @@ class ActiveCommand:
     is_cancelled: bool = False
     id: int = field(default_factory=lambda: next(_numbers))
 
-    @property
+    @cached_property
     def path(self) -> Path | None:
         return self.arguments.path
 
@@ -129,8 +131,8 @@ class JobList:
     def measured(self, command: ActiveCommand) -> set[str]:
         """Its kernels that have their figures from every target."""
         entries = self._state.entries.get(command.path, {}) if command.path else {}
-        done = [kernel for (kernel, _), entry in entries.items() if entry.request is command.request]
-        return {kernel for kernel in done if done.count(kernel) >= len(command.targets)}
+        done = Counter(kernel for (kernel, _), entry in entries.items() if entry.request is command.request)
+        return {kernel for kernel, count in done.items() if count >= len(command.targets)}
 
     def states(self, path: Path) -> dict[str, JobState]:
         """Of a file's kernels, for their lenses. One that has its figures runs on until its command ends."""

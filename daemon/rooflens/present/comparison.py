@@ -50,7 +50,10 @@ def sentence(result: Result) -> str:
     return " ".join(words)
 
 
-def over_sweep(results: Sequence[Result]) -> str:
+def overall(results: Sequence[Result]) -> str:
+    """`versus`, for all of a kernel's results: one, or the points of a sweep."""
+    if len(results) == 1:
+        return versus(results[0])
     compared = [result for result in results if result.comparison]
     if not compared:
         return ""

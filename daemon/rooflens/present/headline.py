@@ -16,9 +16,9 @@ from rooflens.worker.protocol import RAN_ON_HOST
 
 CLEARLY_FASTER = 1.02
 ON_THE_CPU = "on the CPU"
+DOUBTS = ("far past the roof", "disturbed", "unstable")
 _FAULTS = {"wrong": "wrong", "error": "error", "timeout": "timed out"}
 _FAILS_TASK = "fails the task's check"
-_DOUBTS = ("far past the roof", "disturbed", "unstable")
 
 
 class Weight(IntEnum):
@@ -63,7 +63,7 @@ def flags(result: Result) -> list[str]:
     warm_gpu = result.conditions and result.conditions.cache == "warm" and result.device and result.device.kind != "cpu"
     cold_cpu = result.conditions and result.conditions.cache == "cold" and result.device and result.device.kind == "cpu"
     named = (
-        *zip(_DOUBTS, (result.is_far_past_roof, result.is_disturbed, unstable and not result.is_disturbed)),
+        *zip(DOUBTS, (result.is_far_past_roof, result.is_disturbed, unstable and not result.is_disturbed)),
         ("launch-bound", result.launch_bound),
         ("warm cache", warm_gpu),
         ("cold cache", cold_cpu),
@@ -146,7 +146,7 @@ def _problems(results: Sequence[Result], own: Sequence[Result]) -> list[Part]:
     if slower := [result.comparison for result in results if result.comparison and result.is_slower]:
         worst = max(slower, key=lambda each: each.ratio)
         stored = " (stored)" if worst.method == "stored" else ""
-        found.append((f"{WARNING} {_versus(results)}", f"{WARNING} {comparison.brief(worst)}{stored}"))
+        found.append((f"{WARNING} {comparison.overall(results)}", f"{WARNING} {comparison.brief(worst)}{stored}"))
     found += [(f"{WARNING} {summary}", f"{WARNING} hazard") for summary in hazards.brief(own)]
     return [
         part((full, Weight.EXPLANATION), (short, Weight.SECOND_PROBLEM if index else Weight.VERDICT))
@@ -213,20 +213,16 @@ def _qualifiers(every: Sequence[Result], own: Sequence[Result]) -> Iterator[Part
     # One point that fails its task's check outweighs those that pass.
     telling = [result for result in own if result.fails_task_check] or own
     for flag in dict.fromkeys(flag for result in telling for flag in flags(result) if flag != _FAILS_TASK):
-        yield part((flag, Weight.DOUBT if flag in _DOUBTS else Weight.CONDITION), is_caveat=True)
+        yield part((flag, Weight.DOUBT if flag in DOUBTS else Weight.CONDITION), is_caveat=True)
     skipped = [result for result in every if result.skipped]
     if left_out := [result for result in skipped if not result.is_reference] or skipped:
         yield part((f"{len(left_out)} skipped", Weight.DOUBT), is_caveat=True)
 
 
-def _versus(results: Sequence[Result]) -> str:
-    return comparison.versus(results[0]) if len(results) == 1 else comparison.over_sweep(results)
-
-
 def _change(results: Sequence[Result]) -> Iterator[Part]:
     verdicts = {result.comparison.verdict for result in results if result.comparison}
     if verdicts and "slower" not in verdicts:
-        yield part((_versus(results), Weight.UNCHANGED if verdicts == {"same"} else Weight.CHANGE))
+        yield part((comparison.overall(results), Weight.UNCHANGED if verdicts == {"same"} else Weight.CHANGE))
 
 
 def _place(results: Sequence[Result], names_target: bool) -> Iterator[Part]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rooflens.lsp.client import Editor
+from rooflens.lsp.client import SHOW_VIEW, Editor
 from rooflens.lsp.commands.arguments import Arguments
 from rooflens.lsp.jobs import JobRunner
 from rooflens.lsp.messages import Messages
@@ -39,7 +39,7 @@ class CommandTools:
         self.messages.report(response)
         if arguments.show and self.editor.has_views and (built := views()):
             for view in built:
-                self.editor.show_view(**asdict(view))
+                self.editor.notify(SHOW_VIEW, asdict(view))
         elif arguments.show:
             await self.messages.show(name, side_by_side(response, show), summary)
         return response

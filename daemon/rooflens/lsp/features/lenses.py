@@ -37,8 +37,9 @@ def hints(state: SessionState, document: Document, visible: types.Range, has_len
     """Without lenses, the hint has the verdict."""
     found = []
     for kernel in document.outline.kernels:
-        entry = state.foremost(document, kernel)
-        if entry is None or not visible.start.line <= kernel.line - 1 <= visible.end.line:
+        is_visible = visible.start.line <= kernel.line - 1 <= visible.end.line
+        entry = state.foremost(document, kernel) if is_visible else None
+        if entry is None:
             continue
         is_one_of_several = len(state.shown(document, kernel)) > 1
         label = kernels.target_label(entry) if is_one_of_several else ""

@@ -86,11 +86,12 @@ def _baseline(results: Sequence[Result]) -> str | None:
     compared = [(result, result.baseline) for result in results if result.baseline]
     if not compared:
         return None
-    result, baseline = compared[0]
-    change = comparison.versus(result) if len(results) == 1 else comparison.over_sweep(results)
-    now = f" Now: {change}." if change and not any(each.is_slower for each in results) else ""
-    if all(_is_own_baseline(each) for each, _ in compared):
-        return f"this run ({comparison.kind(baseline)}).{now.replace('Now:', 'Against the one before:')}"
+    _, baseline = compared[0]
+    is_own = all(_is_own_baseline(each) for each, _ in compared)
+    change, lead = comparison.overall(results), "Against the one before" if is_own else "Now"
+    now = f" {lead}: {change}." if change and not any(each.is_slower for each in results) else ""
+    if is_own:
+        return f"this run ({comparison.kind(baseline)}).{now}"
     origins = "; ".join(list(dict.fromkeys(comparison.origin(each) for _, each in compared))[:3])
     figure = f"{units.duration(baseline.median_us)}, " if len(results) == 1 else ""
     return f"{figure}{origins}{', with the same code' * all(each.is_current for _, each in compared)}.{now}"

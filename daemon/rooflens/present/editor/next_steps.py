@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rooflens.analysis.advice import advise
+from rooflens.analysis.advice import RIGHT_FIRST, advise
 from rooflens.model.results import Result
 from rooflens.present import hazards, text
 
@@ -15,7 +15,7 @@ def next_step(results: Sequence[Result], stale: str | None) -> str | None:
     if stale:
         return "Benchmark it again."
     if "wrong" in statuses or any(result.fails_task_check for result in results):
-        return "Make it right first: the time of a wrong kernel says nothing about the right one's."
+        return RIGHT_FIRST
     if "error" in statuses:
         return "Correct the error on the underlined line, and benchmark it again."
     if "timeout" in statuses:

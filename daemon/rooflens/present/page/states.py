@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rooflens.model.results import Result
 from rooflens.present import comparison
-from rooflens.present.headline import flags, verdict
+from rooflens.present.headline import DOUBTS, flags, verdict
 from rooflens.present.page.markup import Markup, tag
 from rooflens.service.report.contents import TargetResults
 
@@ -22,7 +22,6 @@ STANDINGS = {
     "unchecked": "plain",
     "correct": "good",
 }
-_DOUBTFUL = ("unstable", "disturbed", "far past the roof")
 
 
 def state(measured: TargetResults) -> str:
@@ -90,7 +89,7 @@ def _words(result: Result, is_single: bool) -> list[tuple[str, str]]:
     if is_single and result.ranking and result.rank:
         words.append((f"rank {result.rank} of {len(result.ranking.variants)}", "plain"))
     for flag in flags(result):
-        words.append((flag, "bad" if flag.startswith("fails") else "warn" if flag in _DOUBTFUL else "plain"))
+        words.append((flag, "bad" if flag.startswith("fails") else "warn" if flag in DOUBTS else "plain"))
     return words
 
 
