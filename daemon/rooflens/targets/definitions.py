@@ -118,13 +118,13 @@ class Definitions:
         """Comments stay, since one that follows this table may be about the next."""
         self._require(name)
         document = self._document()
-        if not isinstance(table := document[name], Table) or table.is_super_table():  # written inline, or with dots
+        if not isinstance(table := document[name], Table):  # written inline, or in several places
             del document[name]
             return self._save(document.as_string())
-        kept = "".join(item.as_string() for key, item in table.value.body if key is None).lstrip("\r\n")
-        table.value.body.clear()
-        marker = table.display_name = uuid.uuid4().hex
-        return self._save(re.sub(rf"[ \t]*\[{marker}\].*\n?", lambda _: kept, document.as_string()))
+        kept = _comments(table).lstrip("\r\n")
+        document[name] = tomlkit.table()
+        marker = document[name].display_name = uuid.uuid4().hex
+        return self._save(re.sub(rf"[ \t]*\[{marker}\].*\n*", lambda _: kept, document.as_string()))
 
     def _document(self) -> Any:
         """The file with its comments and layout."""
@@ -161,6 +161,15 @@ class Definitions:
         if not found.host and (found.port or found.identity_file or found.known_hosts or found.ssh_config):
             raise CannotRun(f"{where} has SSH settings and no `host`. Add it, or remove them to run on this machine.")
         return found
+
+
+def _comments(table: Table) -> str:
+    """The lines between its keys, and between those of the tables inside it."""
+    return "".join(
+        _comments(item) if isinstance(item, Table) else item.as_string()
+        for key, item in table.value.body
+        if key is None or isinstance(item, Table)
+    )
 
 
 def _set(table: Any, key: str, value: object) -> None:
