@@ -10,7 +10,8 @@ from rigs.paths import CHECKOUT
 from rooflens.present.editor.remedies import for_editor
 
 SOURCE = CHECKOUT / "daemon/rooflens"
-NOT_FOR_EDITORS = ("cli/", "present/terminal/", "present/tally", "present/editor/remedies", "service/doctor")
+NOT_FOR_EDITORS = ("cli/", "present/terminal/bench", "present/tally", "present/editor/remedies", "service/doctor")
+FLAG = r"(?<![\w-])(?:--[a-z][a-z-]*|-s(?= ))"
 OTHERS_FLAGS = ("--cuda-graph-trace", "--set", "--print-units", "--output-format", "--pmc")
 # These answer a flag or an argument that only a terminal or a program can have given.
 ANSWERS = re.compile(
@@ -19,8 +20,8 @@ ANSWERS = re.compile(
 )
 
 
-def messages():
-    for path in SOURCE.rglob("*.py"):
+def messages(folder=""):
+    for path in (SOURCE / folder).rglob("*.py"):
         if not str(path.relative_to(SOURCE)).startswith(NOT_FOR_EDITORS):
             tree = ast.parse(path.read_text())
             inner = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}  # docstrings
@@ -36,17 +37,22 @@ def test_every_message_that_names_a_flag_is_reworded():
     manifest = json.loads((CHECKOUT / "vscode-extension/package.json").read_text())
     titles = tuple(each["title"].rstrip("…") for each in manifest["contributes"]["commands"])
     flagged = [
-        each for each in messages() if re.search(r"[a-z] [a-z]+ [a-z]", each) and re.search(r"--\w|`roofl", each)
+        each for each in messages() if re.search(r"[a-z] [a-z]+ [a-z]", each) and re.search(f"{FLAG}|`roofl", each)
     ]
     left = []
     for message in flagged:
         for has_palette in (True, False):
             reworded = for_editor(message, has_palette)
             assert all(named.startswith(titles) for named in reworded.split("Rooflens: ")[1:])
-            flags = set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", re.sub(r"`(?!--)[^`]*`", "", reworded)))
+            flags = set(re.findall(FLAG, re.sub(r"`(?!--)[^`]*`", "", reworded)))
             if flags - set(OTHERS_FLAGS) and not ANSWERS.search(reworded):
                 left.append(reworded)
     assert len(flagged) > 50 and not left, "\n".join(left)
+
+
+def test_the_page_names_no_flag():
+    """Its own text is not reworded, since `rooflens report` writes it too."""
+    assert not [each for each in messages("present/page") if re.search(rf" {FLAG} ", each)]
 
 
 @pytest.mark.parametrize(

@@ -41,5 +41,5 @@ class CommandTools:
             for view in built:
                 self.editor.notify(SHOW_VIEW, asdict(view))
         elif arguments.show:
-            await self.messages.show(name, side_by_side(response, show), summary)
+            await self.messages.show(name, self.editor.reworded(side_by_side(response, show)), summary)
         return response

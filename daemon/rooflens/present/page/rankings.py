@@ -8,7 +8,7 @@ from rooflens.model.results import Ranking
 from rooflens.present import ranking
 from rooflens.present.page.markup import Child, notes, section, tag
 from rooflens.present.page.subjects import PageSubject, identifier
-from rooflens.present.page.tables import Cell, headings, table, words
+from rooflens.present.page.tables import IN_THE_JSON, Cell, headings, table, words
 
 MOST_RANKINGS = 36
 MOST_OPEN = 2
@@ -17,7 +17,7 @@ MOST_OPEN = 2
 def rankings(subjects: Sequence[PageSubject]) -> Child:
     results = [result for each in subjects if not each.measured.stale for result in each.measured.results]
     found = ranking.distinct(results)
-    more = [f"And {len(found) - MOST_RANKINGS} more, which --json lists."] if len(found) > MOST_RANKINGS else []
+    more = [f"And {len(found) - MOST_RANKINGS} more, {IN_THE_JSON}."] if len(found) > MOST_RANKINGS else []
     return section("Ranking", [_one(*each, len(found) <= MOST_OPEN) for each in found[:MOST_RANKINGS]], notes(more))
 
 

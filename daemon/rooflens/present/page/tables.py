@@ -10,6 +10,7 @@ from rooflens.analysis import units
 from rooflens.present import text
 from rooflens.present.page.markup import Child, Markup, notes, tag
 
+IN_THE_JSON = "which the command line's JSON has"
 MOST_ROWS = 500
 FOLDED_ROWS = 12  # page.css has this too
 
@@ -87,7 +88,7 @@ def table(
         "table", tag("thead", tag("tr", head)), tag("tbody", body), id=name, class_="folded" if is_folded else None
     )
     unfold = tag("button", f"Show all {len(shown)} rows", class_="unfold") if is_folded else None
-    more = [f"And {len(rows) - MOST_ROWS:,} more rows, which --json lists."] if len(rows) > MOST_ROWS else []
+    more = [f"And {len(rows) - MOST_ROWS:,} more rows, {IN_THE_JSON}."] if len(rows) > MOST_ROWS else []
     return tag("div", written, unfold, class_="table"), notes(more)
 
 
