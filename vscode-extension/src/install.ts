@@ -5,6 +5,7 @@ import { readdir } from "node:fs/promises";
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Interpreters } from "./interpreter";
+import { shellWord } from "./text";
 import { isExample } from "./walkthrough";
 
 const IMPORTS_ROOFLENS = /^[ \t]*(import[ \t]+([\w. \t]+,[ \t]*)*|from[ \t]+)rooflens\b/m;
@@ -71,5 +72,5 @@ function commandLine(words: string[], shell: string): string {
   if (/(pwsh|powershell)(\.exe)?$/i.test(shell)) {
     return `& ${join((word) => `'${word.replace(/['‘’]/g, "$&$&")}'`)}`;
   }
-  return /cmd\.exe$/i.test(shell) ? join((word) => `"${word}"`) : join((word) => `'${word.replaceAll("'", "'\\''")}'`);
+  return /cmd\.exe$/i.test(shell) ? join((word) => `"${word}"`) : words.map(shellWord).join(" ");
 }

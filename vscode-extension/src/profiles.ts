@@ -4,6 +4,7 @@ import { basename, dirname } from "node:path";
 import * as vscode from "vscode";
 import { revealLine } from "./panel";
 import { CAPTURE_COMMAND, PROFILE_COMMAND, type Server } from "./server";
+import { shellWord } from "./text";
 import { type Click, otherColumn, type Views } from "./views";
 
 /** The argument of `rooflens.profile` or `rooflens.capture`. */
@@ -68,7 +69,7 @@ export class ProfileViews {
   /** A command runs the files on disk, so they are saved first. */
   private async askCommand(title: string, uri: vscode.Uri | undefined, prefersFile: boolean): Promise<string | undefined> {
     const path = uri?.path.endsWith(".py") ? vscode.workspace.asRelativePath(uri, false) : undefined;
-    const ofFile = path && `python ${/^[\w./-]+$/.test(path) ? path : `'${path.replaceAll("'", `'\\''`)}'`}`;
+    const ofFile = path && `python ${shellWord(path)}`;
     const last = this.memory.get<string>("command");
     const value = prefersFile && path && !last?.includes(path) ? ofFile : (last ?? ofFile);
     const prompt = "The command to run, in the workspace's folder. Unsaved files are saved first";

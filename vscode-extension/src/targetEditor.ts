@@ -4,7 +4,7 @@ import * as fs from "node:fs/promises";
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Server } from "./server";
-import { plain } from "./text";
+import { plain, shellWord } from "./text";
 
 export const TARGETS = "rooflens.targets";
 export const LOCAL = "local";
@@ -97,8 +97,4 @@ export class TargetEditor {
     const isSure = await vscode.window.showWarningMessage(`Remove ${name} from targets.toml?`, { modal: true }, "Remove");
     return isSure ? this.server.execute<Listing>(TARGETS, { action: "remove", name }) : undefined;
   }
-}
-
-function shellWord(word: string): string {
-  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
