@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+import signal
 import subprocess
 import sys
 
@@ -14,6 +15,9 @@ from rooflens.targets.pool import Pool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores SIGINT, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-from functools import partial
 
 import pytest
 
@@ -89,10 +88,7 @@ def test_what_cannot_run_says_why_in_json(cli, tmp_path, arguments, message):
 def test_ctrl_c_keeps_what_finished(tmp_path):
     (tmp_path / "k.py").write_text(TWO.replace("return x\n", "open('hung', 'w'); time.sleep(600)\n"))
     command = [sys.executable, "-m", "rooflens", "bench", "k.py", "--csv", "-"]
-    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
-    with subprocess.Popen(
-        command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, preexec_fn=interruptible
-    ) as process:
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
         wait_for((tmp_path / "hung").exists)
         process.send_signal(signal.SIGINT)
         assert [row["status"] for row in csv.DictReader(process.stdout)] == ["ok"]

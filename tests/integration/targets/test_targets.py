@@ -180,7 +180,14 @@ def test_editing_and_removing_keep_the_rest_of_the_file(tmp_path, saved):
 
 
 @pytest.mark.parametrize(
-    "text", ['a = { host = "a" }\n', 'a.host = "a"\n', 'a.host = "a"\na.port = 2\n', '[ a ]\nhost = "a"\n[a.b]\nx = 1\n', '[a.b]\nhost = "a"\n']
+    "text",
+    [
+        'a = { host = "a" }\n',
+        'a.host = "a"\n',
+        'a.host = "a"\na.port = 2\n',
+        '[ a ]\nhost = "a"\n[a.b]\nx = 1\n',
+        '[a.b]\nhost = "a"\n',
+    ],
 )
 def test_a_target_is_removed_however_it_was_written(tmp_path, text):
     (path := tmp_path / "targets.toml").write_text(text + '# about c\n[c]\nhost = "c"')
