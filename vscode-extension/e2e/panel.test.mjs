@@ -136,6 +136,8 @@ test("the panel beside the code, on a laptop and on a small screen", async (t) =
     const figures = ["530 µs", "4.7%", "0.0937×"].map((text) => panel.locator(".tile strong", { hasText: text }));
     await atBothSizes(() => assertInView(panel.locator("header").getByText("13.0× slower"), ...figures, ...actions));
     await editor.screenshot("panel-one-kernel");
+    await button("Accept as baseline").click();
+    await panel.locator("header").getByText("13.0× slower").waitFor({ state: "detached" });
     await button("Benchmark again").click();
     await panel.locator("header .badge", { hasText: "unchecked" }).waitFor();
   });
