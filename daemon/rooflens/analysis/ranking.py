@@ -4,15 +4,33 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rooflens.analysis import comparison
-from rooflens.model.results import Comparison, Ranking, Variant
+from rooflens.model.results import Comparison, Ranking, Result, Variant
 from rooflens.worker.common.ratios import Rounds
 from rooflens.worker.protocol import OutputSample, Paired, Ranked
 
 # How far apart two implementations' outputs may be, in norm.
 SAME_OUTPUT, SAME_NARROW_OUTPUT = 0.003, 0.015
+
+
+class CurrentRankings:
+    """A ranking holds while each of its variants has a current result that is part of it."""
+
+    def __init__(self, current: Iterable[Result]) -> None:
+        self._members = Counter(repr(each.ranking) for each in current if each.ranking)
+
+    def holds(self, ranking: Ranking) -> bool:
+        return self._members[repr(ranking)] >= len(ranking.variants)
+
+    def withdraw_others(self, results: Sequence[Result]) -> list[Result]:
+        return [
+            replace(each, rank=None, ranking=None) if each.ranking and not self.holds(each.ranking) else each
+            for each in results
+        ]
 
 
 def outputs_agree(one: OutputSample | None, other: OutputSample | None) -> bool:

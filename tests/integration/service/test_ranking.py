@@ -88,8 +88,17 @@ def test_a_lens_ranks_the_variants_and_forgets_their_standing_when_one_is_edited
     assert len(client.execute(command["command"], *command["arguments"]).result(PATIENCE)["results"]) == 2
     assert {"Rank 2 of 2, behind b", "Fastest of 2: the next takes 1.50× as long"} <= set(client.titles(path))
     assert "Fastest of 2: b." in client.hover(path, text.split("\n").index("def a(x):"))
+
+    def about_b():
+        pages = [
+            client.answer("report", show=False, **part)["html"] for part in ({}, {"uri": path.as_uri(), "kernel": "b"})
+        ]
+        return [client.hover(path, text.split("\n").index("def b(x):")), *pages]
+
+    assert all("Fastest of 2: b." in each for each in about_b())
     client.edit(path, text.replace("spin(1500)", "spin(500)"))
     assert client.titles(path).count("Rank 2 variants") == 2
+    assert not any("Fastest of 2" in each or "rank 1 of 2" in each for each in about_b())
 
 
 def test_variants_keep_their_own_indices(bench):

@@ -6,7 +6,7 @@ from lsprotocol import types
 
 from rooflens.discovery.runnable import Runnable
 from rooflens.lsp.documents import Document
-from rooflens.lsp.features import diagnostics, kernels, machine_code, profile_marks, resources
+from rooflens.lsp.features import diagnostics, kernels, machine_code, profile_marks, resources, variants
 from rooflens.lsp.state import SessionState
 from rooflens.present.editor import hover as shown
 
@@ -31,10 +31,11 @@ def _of_kernel(state: SessionState, document: Document, kernel: Runnable, positi
     stale = state.staleness(document, kernel, entry)
     others = [] if stale else [each for each in state.on_all_targets(document, kernel) if each is not entry]
     elsewhere = [result for each in others if not state.staleness(document, kernel, each) for result in each.results]
+    results = variants.current_rankings(state, document, entry).withdraw_others(entry.results)
     if not state.has_palette:
-        return shown.hover(entry.results, stale, elsewhere)
+        return shown.hover(results, stale, elsewhere)
     commands = [*kernels.remedies(state, document, kernel)] or kernels.ways_to_run(state, document, kernel)[:1]
     commands.append(kernels.show_results(document, kernel))
     links = [shown.link(each.title, each.command, each.arguments) for each in commands]
     above = diagnostics.messages_at(state, document, kernel, position)
-    return shown.hover(entry.results, stale, elsewhere, links, above)
+    return shown.hover(results, stale, elsewhere, links, above)

@@ -29,6 +29,7 @@ async def gather(request: ReportRequest, scope: Scope) -> ContentsResponse:
         listed = [await asyncio.to_thread(_kernels, collector, each, scope) for each in subjects]
         contents.title = ", ".join(map(_title, subjects, listed))
         contents.kernels = list({(each.path, each.kernel): each for kernels in listed for each in kernels}.values())
+    collector.withdraw_outdated_rankings()
     if request.history:
         await asyncio.to_thread(collector.add_histories, contents.kernels)
     if context.editor:  # the editor adds its own traces and profiles
