@@ -57,7 +57,7 @@ test("machine code beside its source, in both themes", async (t) => {
 
   await step("the view opens from a lens", async () => {
     await editor.lens(/^Show\smachine\scode$/).click();
-    await page.getByRole("button", { name: "H100" }).click();
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: "H100" }).click();
     await editor.lens(/sm_90,\scompiled\sby\sTriton/).waitFor();
     await page.keyboard.press("Control+B");
   });

@@ -447,7 +447,7 @@ test("traces, resources and the hardware", async (t) => {
   await step("a Triton kernel that spills gets its lens and warning with no GPU", async () => {
     await show("norm.py");
     await editor.lens(/Show\sregisters/).click();
-    await page.getByRole("button", { name: "H100" }).click();
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: "H100" }).click();
     await editor.lens(/\d+\sregisters\s·\s⚠\sspills/).waitFor();
     await page.locator(".squiggly-warning").waitFor({ state: "attached" });
     assert.match(await (await editor.hover("norm_kernel")).innerText(), /spills .* a thread to local memory/);

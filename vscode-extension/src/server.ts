@@ -3,14 +3,14 @@
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import * as vscode from "vscode";
-import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions, MessageType, ShowMessageNotification, State } from "vscode-languageclient/node";
+import { DidChangeConfigurationNotification, LanguageClient, type LanguageClientOptions, MessageType, ShowMessageNotification, ShowMessageRequest, State } from "vscode-languageclient/node";
 import { JOBS, ownCapabilities, SHOW_VIEW } from "./capabilities";
 import { Crashes } from "./crashes";
 import { BaselineDiff, DIFF_COMMAND, type Differences } from "./diff";
 import type { Interpreters } from "./interpreter";
 import { type Job, Jobs } from "./jobs";
 import { locateServer } from "./locate";
-import { showMessage } from "./messages";
+import { askQuestion, showMessage } from "./messages";
 import { PICK_PROBLEM, pickProblem } from "./problems";
 import type { Status, StatusItem } from "./status";
 import { markDone } from "./steps";
@@ -145,6 +145,7 @@ export class Server implements vscode.Disposable {
       this.client.onNotification("rooflens/changed", () => this.changed.fire());
       this.client.onNotification(JOBS, ({ jobs }: { jobs: Job[] }) => this.jobs.update(jobs));
       this.client.onNotification(ShowMessageNotification.type, (message) => void showMessage(message, this.extension));
+      this.client.onRequest(ShowMessageRequest.type, askQuestion);
       this.client.registerFeature(ownCapabilities);
       this.client.onRequest(PICK_PROBLEM, pickProblem);
       this.client.onNotification(SHOW_VIEW, (view: View) => this.views.fire(view));
