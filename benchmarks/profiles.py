@@ -1,11 +1,12 @@
 """The readers of profiler reports against their peers, in one run on a quiet machine. Exits with 1 if a target is missed.
 
-Name sections to run only those: nsys_sqlite, torch_trace, model_trace, csv_growth. A number after them scales every input: 0.1 is a
+Name sections to run only those: nsys_sqlite, torch_trace, model_trace, csv_growth, recording. A number after them scales every input: 0.1 is a
 quick try. At full size it needs 1.2 GB of disk, and json.load needs about 4 GB of memory.
 """
 
 import contextlib
 import json
+import os
 import random
 import sqlite3
 import subprocess
@@ -21,6 +22,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from run import report
 
 from rigs import nsight
+from rooflens.worker.machine import heap
 
 TENFOLD = (0, 13)
 NAMES = [
@@ -236,8 +238,35 @@ def csv_growth(folder, scale):
     )
 
 
+GATED_LAYERS = """
+import statistics, time, torch
+x, weights, seconds = torch.randn(256, 64), [torch.randn(64, 1536) / 8 for _ in range(2)], []
+for step in range(9):
+    started = time.perf_counter()
+    for layer in range(30):
+        (torch.nn.functional.silu(x @ weights[0]) * (x @ weights[1])) @ weights[0].T
+    seconds.append(time.perf_counter() - started)
+open("step", "w").write(str(statistics.median(seconds)))
+"""
+
+
+def recording(folder, _scale):
+    """A program on the CPU times its own steps, while it is profiled and by itself with the same heap settings."""
+    (folder / "layers.py").write_text(GATED_LAYERS)
+
+    def step(*prefix):
+        env = None if prefix else {**os.environ, **heap.profiling_variables(os.environ)}
+        subprocess.run([sys.executable, *prefix, "layers.py"], cwd=folder, env=env, check=True, capture_output=True)
+        return float((folder / "step").read_text())
+
+    profiled = "-m", "rooflens", "profile", "run", "--tool", "torch", "--device", "cpu", "--", "python"
+    pairs = [(step(*profiled), step()) for _ in range(7)]
+    detail = f"{median(alone for _, alone in pairs) * 1e3:.0f} ms alone"
+    yield "a profiled step, over the step alone", median(ours / alone for ours, alone in pairs), (0, 1.25), detail
+
+
 def main():
-    sections = {section.__name__: section for section in (nsys_sqlite, torch_trace, model_trace, csv_growth)}
+    sections = {section.__name__: section for section in (nsys_sqlite, torch_trace, model_trace, csv_growth, recording)}
     scale = next((float(word) for word in sys.argv[1:] if word not in sections), 1)
     missed = False
     for name in [word for word in sys.argv[1:] if word in sections] or sections:

@@ -13,6 +13,7 @@ from rooflens.model.profile_responses import BenchmarkFile, CaptureResponse
 from rooflens.model.response import Response
 from rooflens.service.benchmark_files import save
 from rooflens.service.hardware.devices import pick
+from rooflens.service.jobs.failures import missing_module
 from rooflens.service.jobs.runner import OWN_JOB_SECONDS, Runner, answer_of
 from rooflens.service.requests import CaptureRequest
 from rooflens.service.scope import Scope
@@ -70,7 +71,8 @@ async def _run(job: protocol.CaptureJob, runner: Runner) -> CaptureResponse:
         answer.calls, answer.points = written.calls, written.points
         answer.warnings += written.notes + ([f"{failure}. These are its calls until then."] if failure else [])
     elif failure:
-        answer.error = f"{failure} before it called {job.function}. {''.join(ran.log.splitlines()[-1:])}".strip()
+        cause = missing_module(job.command, ran.log, runner.options.target) or "".join(ran.log.splitlines()[-1:])
+        answer.error = f"{failure} before it called {job.function}. {cause}".strip()
     else:
         answer.error = (
             f"The command never called {job.function}. Check that it gets that far within --timeout, "

@@ -14,7 +14,8 @@ from rooflens.errors import CannotRun
 from rooflens.present.page.views import render_profile
 from rooflens.present.terminal.profile import analysis
 from rooflens.service.report.contents import ProfileEntry
-from rooflens.service.requests import AnalyzeRequest, RecordRequest
+from rooflens.service.requests import AnalyzeRequest, CaptureRequest, RecordRequest
+from rooflens.worker.machine import heap
 
 EXPECTED = json.loads((PROFILES / "more/expected_ops.json").read_text()) if PROFILES.is_dir() else [{"path": "absent"}]
 
@@ -71,6 +72,7 @@ with torch.no_grad():
     for _ in range(3):
         model(x)
 torch.save(model, "model.pt")
+open("tunables", "w").write(__import__("os").environ["GLIBC_TUNABLES"])
 """
 
 
@@ -84,6 +86,24 @@ def test_a_models_calls_are_steps_where_there_is_no_optimizer(bench, tmp_path):
     assert (
         any("ran on a CPU" in note for note in answer.notes) and b"rooflens" not in (tmp_path / "model.pt").read_bytes()
     )
+    assert "tcache_count=0" in (tmp_path / "tunables").read_text() and "kept its freed memory" in " ".join(answer.notes)
+
+
+def test_a_heap_that_the_user_has_tuned_is_left_alone():
+    assert not heap.profiling_variables({"GLIBC_TUNABLES": "glibc.malloc.arena_max=2"})
+    assert not heap.profiling_variables({"MALLOC_ARENA_MAX": "2"})
+
+
+@pytest.mark.parametrize(
+    ("first_line", "cause"),
+    [("import absent", "has no module absent. Install it, or choose another"), ("1 / 0", "ZeroDivisionError")],
+)
+def test_a_program_that_fails_before_torch_gives_its_own_cause(bench, tmp_path, first_line, cause):
+    (tmp_path / "serve.py").write_text(f"{first_line}\ndef f(x): pass")
+    command = ["python", "serve.py"]
+    with pytest.raises(CannotRun, match=f"^The command exited with status 1.*{cause}"):
+        bench.handle(RecordRequest, command=command, tool="torch")
+    assert cause in bench.handle(CaptureRequest, command=command, subject=f"{tmp_path}/serve.py::f").error
 
 
 @pytest.fixture

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rooflens.model.results import Status
+from rooflens.targets.target import Target
 from rooflens.targets.transcript import Transcript
 from rooflens.worker.protocol import Ended, Failed, Loaded, Location, Stage
 
@@ -33,6 +36,14 @@ def explain(transcript: Transcript, timeout: float) -> JobFailure:
     if is_too_large and loaded and loaded.cases and (advice := loaded.cases[0].how_to_shrink):
         failure.message = f"{failure.message} {advice}"
     return failure
+
+
+def missing_module(command: Sequence[str], log: str, target: Target) -> str | None:
+    """The cause and the next step, if a command's `python`, which is the target's, ended for want of a module."""
+    found = re.search(r"No module named '?([\w.]+)'?\s*$", log)
+    if found and command and command[0] in ("python", "python3"):
+        return f"{target.python} has no module {found[1]}. Install it, or {target.how_to_choose_python}."
+    return None
 
 
 def ran_out_of_memory(transcript: Transcript) -> bool:

@@ -27,7 +27,7 @@ def job_for(analysis: ProfileResponse, number: int, report: str) -> ExtractOpJob
     time = f"{units.count(found.calls, 'call')} of {units.nanoseconds(found.total_ns / found.calls)}"
     roof = f", at {units.percent(found.pct_roofline)} of the roof of {analysis.hardware}" if found.pct_roofline else ""
     source = "".join(f" Called from {line.path}:{line.line}." for line in found.locations[:1])
-    faults = "" if found.kernels else " That time includes page faults, which a benchmark's repeated calls avoid."
+    faults = "" if found.kernels else " That time may include page faults, which a benchmark's repeated calls avoid."
     return ExtractOpJob(op, f"{op.name} in {report}: {time}{roof}.{faults}{source}")
 
 

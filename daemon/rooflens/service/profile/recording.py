@@ -40,6 +40,7 @@ _UNSEEN = (
     "It sees only a Python program that imports torch, ends normally, and does not use torch.profiler itself. "
     "For one that does, give its own trace to `rooflens profile analyze`. "
 )
+_TUNED_HEAP = "The program kept its freed memory, as a benchmark does. By itself it may be slower, from page faults."
 _SLOWED = "The profiler's own work is in these times. Benchmark it for the real one."
 
 
@@ -114,7 +115,7 @@ class _ProfileRecorder:
         job = protocol.ProfileJob(
             tool, line.arguments, list(line.if_offered), self._tree, self._selector, self._command
         )
-        job.device = self._runner.options.device
+        job.device, job.is_on_cpu = self._runner.options.device, machine.device.kind == "cpu"
         job.calls = request.calls or (1 if tool == "ncu" else None)
         job.steps = export_steps(tool) if tool == "nsys" or tool == "ncu" else []
         job.lock = protocol.lock_name(machine.device.kind, machine.device.uuid) if self._command else None
@@ -162,16 +163,21 @@ class _ProfileRecorder:
             answer.frames = ending.frames
             return None
         assert ran
+        missing = ran.returncode and failures.missing_module(self._command, ran.log, self._runner.options.target)
+        cause = missing or remedies.explain(ran.log)
+        exited = f"The command exited with status {ran.returncode}. {cause}"
         if not has_report:
-            unseen = _UNSEEN if tool == "torch" else ""
-            raise _NoReport(f"{tool} wrote no report. {unseen}{remedies.explain(ran.log)}")
+            if self._command and tool == "torch" and ran.returncode > 0:  # its own error is the cause
+                raise CannotRun(exited)
+            raise _NoReport(f"{tool} wrote no report. {_UNSEEN if tool == 'torch' else ''}{cause}")
         if captured:
             answer.calls, on_gpu = captured.calls, captured.device.kind != "cpu"
             answer.notes += captured.notes + [_WARM if on_gpu else _SLOWED] * (tool != "ncu")
         else:
             answer.returncode = ran.returncode
+            answer.notes += [_TUNED_HEAP] if ran.has_tuned_heap else []
             if ran.returncode and not (self._request.duration and ran.returncode in _ENDED_BY_NSYS):
-                answer.message = f"The command exited with status {ran.returncode}. {remedies.explain(ran.log)}"
+                answer.message = exited
         return ran
 
     @property

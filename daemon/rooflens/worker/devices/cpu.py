@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from rooflens.worker.devices.base import Device, Disturbances, Monitor, Sample, Timer, Usage
+from rooflens.worker.machine import heap
 from rooflens.worker.machine.processor import (
     available_memory_bytes,
     last_level_cache_bytes,
@@ -25,7 +26,6 @@ from rooflens.worker.machine.processor import (
 from rooflens.worker.protocol import DeviceInfo
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_MMAP_THRESHOLD = 32 << 20
 
 
 class CpuDevice(Device):
@@ -48,17 +48,16 @@ class CpuDevice(Device):
     def activate(self) -> None:
         # Whether glibc returns a freed tensor's pages to the system depends on what happens to lie
         # beside it in the heap. Left to chance, the same five-op softmax takes 0.6 ms or 4 ms.
-        tuned = any(key.startswith("MALLOC_") or key == "GLIBC_TUNABLES" for key in os.environ)
-        if sys.platform == "linux" and not tuned:
+        if sys.platform == "linux" and not heap.is_tuned(os.environ):
             with contextlib.suppress(AttributeError):
                 mallopt = ctypes.CDLL(None).mallopt
-                mallopt(_M_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD)
-                mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+                mallopt(_M_MMAP_THRESHOLD, heap.MMAP_THRESHOLD)
+                mallopt(_M_TRIM_THRESHOLD, heap.TRIM_THRESHOLD)
 
     def borrowed(self) -> contextlib.AbstractContextManager[object]:
         # mallopt cannot be undone. Freeing one block of nearly the largest size moves glibc's thresholds as far as
         # they go by themselves, and leaves them free to adapt.
-        torch.empty(_LARGEST_MMAP_THRESHOLD - (64 << 10), dtype=torch.uint8, device="cpu")
+        torch.empty(heap.MMAP_THRESHOLD - (64 << 10), dtype=torch.uint8, device="cpu")
         return contextlib.nullcontext()
 
     def synchronize(self) -> None:

@@ -12,6 +12,7 @@ import sys
 from rooflens.worker.common.tools import find_tool
 from rooflens.worker.failures import SetupError
 from rooflens.worker.lock import DeviceLock
+from rooflens.worker.machine import heap
 from rooflens.worker.machine.processor import command_output
 from rooflens.worker.profiling import commands
 from rooflens.worker.profiling.commands import HOME, LONGEST_LOG
@@ -42,6 +43,8 @@ def profile(request: ProfileJob, scratch: str, emit: Emit) -> ToolRan:
     os.makedirs(folder)
     hook = ["rooflens.worker.profiling.whole_program", folder, request.tree.root] if request.tool == "torch" else []
     command = commands.prepare(request, scratch, env, hook) if request.command else _subject(request, scratch)
+    heap_variables = heap.profiling_variables(env) if request.tool == "torch" and request.is_on_cpu else {}
+    env.update(heap_variables)
     if request.tool != "torch":
         program = _program(request.tool)
         command = [program, *_arguments(program, request, folder), *command]
@@ -51,7 +54,7 @@ def profile(request: ProfileJob, scratch: str, emit: Emit) -> ToolRan:
     returncode, log = commands.watch(command, request.tree.cwd, env, scratch, emit)
     reports = [path for path in sorted(glob.glob(f"{glob.escape(folder)}/*")) if _is_binary(request.tool, path)]
     if not reports:
-        return ToolRan(returncode, log, None)
+        return ToolRan(returncode, log, None, has_tuned_heap=bool(heap_variables))
     largest = max(reports, key=os.path.getsize)  # the one that the daemon names as the report
     return ToolRan(returncode, log, _export(request.tool, request.steps, largest, scratch, emit))
 

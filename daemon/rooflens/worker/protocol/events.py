@@ -171,6 +171,7 @@ class ToolRan:
     returncode: int
     log: str  # its last output
     export_failure: str | None
+    has_tuned_heap: bool = False
 
 
 @dataclass

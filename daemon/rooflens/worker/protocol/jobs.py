@@ -222,6 +222,7 @@ class ProfileJob:
     calls: int | None = None
     steps: list[ToolStep] = field(default_factory=list)  # that export a binary report
     lock: str | None = None  # for a command; a kernel takes that of the device that it runs on
+    is_on_cpu: bool = False
 
 
 @dataclass

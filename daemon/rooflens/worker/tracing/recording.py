@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd.profiler import profile
 from torch.profiler import record_function
 
 from rooflens.worker.devices.base import Timer
 from rooflens.worker.failures import printable
+from rooflens.worker.machine.heap import resident_bytes
 from rooflens.worker.protocol import TRACED_CALL, OpKind
 from rooflens.worker.tracing.capture import captured_output
 from rooflens.worker.tracing.profiler import EDGE_SECONDS, export, profiler_for
 
 MOST_SETTLING = 10
+MOST_REPEATS = 2
+REPEAT_SECONDS = 5.0
+NOTABLE_GROWTH_BYTES = 16 << 10  # of the heap, for each call
 TABLE_ROWS = 60
 LONGEST_LOG = 20_000
 
@@ -32,22 +38,50 @@ class ProfilerExport(NamedTuple):
 def record(timer: Timer, runs: int, scratch: str) -> ProfilerExport:
     device = timer.device
     with captured_output() as log:
-        with profiler_for(device, record_shapes=True) as profiler:
-            time.sleep(EDGE_SECONDS * device.asynchronous)
-            # The first calls under a profiler are slowed by its start-up and its heap allocations.
-            for label in ["settling"] * min(runs // 3 + 1, MOST_SETTLING) + [TRACED_CALL] * runs:
-                timer.prepare()
-                device.synchronize()
-                with record_function(label):
-                    timer.call()
-                device.synchronize()
-            time.sleep(EDGE_SECONDS * device.asynchronous)
+        profiler = _steady_recording(timer, runs)
         text = export(profiler, scratch)
         averages = profiler.key_averages()
         longest = "self_device_time_total" if device.asynchronous else "self_cpu_time_total"
         table = averages.table(sort_by=longest, row_limit=TABLE_ROWS, max_name_column_width=100)
     kinds = {each.key: kind for each in averages if (kind := _kind(each.key))}
     return ProfilerExport(text, printable(table), kinds, "\n".join(log)[:LONGEST_LOG])
+
+
+def _steady_recording(timer: Timer, runs: int) -> profile:
+    """On a CPU the profiler fragments the heap, and the page faults of its growth land on ops that allocate.
+
+    A recording that grew the heap is dropped, which leaves those pages for the next.
+    """
+    deadline = time.monotonic() + REPEAT_SECONDS
+    for _ in range(0 if timer.device.asynchronous else MOST_REPEATS):
+        profiler, grown = _recording(timer, runs)
+        if grown <= NOTABLE_GROWTH_BYTES * runs or time.monotonic() > deadline:
+            return profiler
+        del profiler
+        gc.collect()
+    return _recording(timer, runs)[0]
+
+
+def _recording(timer: Timer, runs: int) -> tuple[profile, int]:
+    """Also returns the bytes by which the process grew during the calls that count."""
+    device = timer.device
+
+    def call(label: str, times: int) -> None:
+        for _ in range(times):
+            timer.prepare()
+            device.synchronize()
+            with record_function(label):
+                timer.call()
+            device.synchronize()
+
+    with profiler_for(device, record_shapes=True) as profiler:
+        time.sleep(EDGE_SECONDS * device.asynchronous)
+        call("settling", min(runs // 3 + 1, MOST_SETTLING))  # the profiler's start-up slows the first calls
+        before = resident_bytes()
+        call(TRACED_CALL, runs)
+        grown = resident_bytes() - before
+        time.sleep(EDGE_SECONDS * device.asynchronous)
+    return profiler, grown
 
 
 def _kind(name: str) -> OpKind | None:
