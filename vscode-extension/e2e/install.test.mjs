@@ -41,9 +41,6 @@ test("from the .vsix alone, the walkthrough finds an interpreter that has only t
 
   await step("with no torch the example does not tick its step, and the error has a button", async () => {
     await editor.line(/^$/).first().waitFor();
-    await editor.palette("Help: Welcome"); // the first walkthrough of a profile is always VS Code's own
-    await walkthrough.locator(".step-title").first().waitFor();
-    await editor.palette("View: Close All Editors");
     await press("Get a first result", "Benchmark the Example");
     await page.getByRole("button", { name: "Choose Interpreter…" }).waitFor();
     assert.doesNotMatch(await page.locator(".notification-list-item-message").first().innerText(), /--python/);

@@ -14,7 +14,7 @@ import { StatusItem } from "./status";
 import { TargetPicker } from "./targets";
 import { TracePrompt } from "./trace";
 import { Views } from "./views";
-import { benchExample, openExample } from "./walkthrough";
+import { benchExample, openExample, openWalkthrough } from "./walkthrough";
 
 let running: Server | undefined;
 
@@ -114,7 +114,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.commands.registerCommand("rooflens.benchAll", () => kernels.runAll()),
     vscode.commands.registerCommand("rooflens.rescanKernels", () => kernels.load(true)),
     vscode.commands.registerCommand("rooflens.revealKernel", revealLine),
-    vscode.commands.registerCommand("rooflens.getStarted", () => vscode.commands.executeCommand("workbench.action.openWalkthrough", `${context.extension.id}#start`)),
+    vscode.commands.registerCommand("rooflens.getStarted", () => openWalkthrough(context)),
     vscode.commands.registerCommand("rooflens.openExample", () => openExample(context)),
     vscode.commands.registerCommand("rooflens.benchExample", () => benchExample(context, server, panel)),
     vscode.commands.registerCommand("rooflens.benchAtCursor", atCursor("rooflens.bench")),

@@ -1,14 +1,28 @@
-/** The walkthrough's example, from opening it to its first result. */
+/** The walkthrough and its example, from opening them to a first result. */
 
 import { existsSync } from "node:fs";
 import { copyFile, mkdir } from "node:fs/promises";
 import * as path from "node:path";
+import { setTimeout } from "node:timers/promises";
 import * as vscode from "vscode";
 import type { ResultsPanel } from "./panel";
 import type { Server } from "./server";
 import { markDone } from "./steps";
 
 const EXAMPLE = "first_kernel.py";
+const LOADING_MILLISECONDS = 1000;
+
+/** VS Code only starts to load extensions' walkthroughs when one is first opened, and shows its own page meanwhile. */
+export async function openWalkthrough(context: vscode.ExtensionContext): Promise<void> {
+  const open = () => vscode.commands.executeCommand("workbench.action.openWalkthrough", `${context.extension.id}#start`);
+  await open();
+  await setTimeout(LOADING_MILLISECONDS);
+  const tab = vscode.window.tabGroups.activeTabGroup.activeTab;
+  if (tab && !tab.input && tab.label.startsWith("Walkthrough") && !tab.label.includes("Rooflens")) {
+    await vscode.window.tabGroups.close(tab);
+    await open();
+  }
+}
 
 export function isExample(context: vscode.ExtensionContext, file: vscode.Uri): boolean {
   return file.fsPath === path.join(context.globalStorageUri.fsPath, EXAMPLE);
