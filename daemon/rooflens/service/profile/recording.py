@@ -40,7 +40,10 @@ _UNSEEN = (
     "It sees only a Python program that imports torch, ends normally, and does not use torch.profiler itself. "
     "For one that does, give its own trace to `rooflens profile analyze`. "
 )
-_TUNED_HEAP = "The program kept its freed memory, as a benchmark does. By itself it may be slower, from page faults."
+_TUNED_HEAP = (
+    "The program kept its freed memory, as a benchmark does, so by itself it may be slower. An op that allocates can "
+    "still pay for page faults that the profiler causes: benchmark it for its own time."
+)
 _SLOWED = "The profiler's own work is in these times. Benchmark it for the real one."
 
 

@@ -16,10 +16,10 @@ def is_tuned(env: Mapping[str, str]) -> bool:
 
 
 def profiling_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """With glibc's thread cache, a profiler's small records lodge between freed tensors, and the heap keeps growing."""
+    """With glibc's caches of small blocks, a profiler's records lodge between freed tensors, and the heap grows."""
     if is_tuned(env) or platform.libc_ver()[0] != "glibc":
         return {}
-    settings = {"tcache_count": 0, "mmap_threshold": MMAP_THRESHOLD, "trim_threshold": TRIM_THRESHOLD}
+    settings = {"tcache_count": 0, "mxfast": 0, "mmap_threshold": MMAP_THRESHOLD, "trim_threshold": TRIM_THRESHOLD}
     return {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in settings.items())}
 
 
