@@ -10,18 +10,21 @@ import type { Server } from "./server";
 import { markDone } from "./steps";
 
 const EXAMPLE = "first_kernel.py";
-const LOADING_MILLISECONDS = 1000;
+const LOADING_MILLISECONDS = 500;
 
-/** VS Code only starts to load extensions' walkthroughs when one is first opened, and shows its own page meanwhile. */
-export async function openWalkthrough(context: vscode.ExtensionContext): Promise<void> {
-  const open = () => vscode.commands.executeCommand("workbench.action.openWalkthrough", `${context.extension.id}#start`);
-  await open();
+let loaded: Promise<void> | undefined;
+
+/** VS Code loads extensions' walkthroughs only at the first command about any, and would show its own meanwhile. */
+async function load(walkthrough: string): Promise<void> {
+  // There is no such step, so this fails and changes nothing.
+  await Promise.allSettled([vscode.commands.executeCommand("welcome.markStepIncomplete", `${walkthrough}#none`)]);
   await setTimeout(LOADING_MILLISECONDS);
-  const tab = vscode.window.tabGroups.activeTabGroup.activeTab;
-  if (tab && !tab.input && tab.label.startsWith("Walkthrough") && !tab.label.includes("Rooflens")) {
-    await vscode.window.tabGroups.close(tab);
-    await open();
-  }
+}
+
+export async function openWalkthrough(context: vscode.ExtensionContext): Promise<void> {
+  const walkthrough = `${context.extension.id}#start`;
+  await (loaded ??= load(walkthrough));
+  await vscode.commands.executeCommand("workbench.action.openWalkthrough", walkthrough);
 }
 
 export function isExample(context: vscode.ExtensionContext, file: vscode.Uri): boolean {
