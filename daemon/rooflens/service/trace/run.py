@@ -126,9 +126,7 @@ class _Tracer:
             point = ", ".join(f"{key}={value}" for key, value in case.params.items())
             answer.notes.insert(0, f"This is the last point of its sweep: {point}.")
         if case and case.has_reference:
-            unchecked = (
-                "Its result is not checked here, and the work is counted from the reference. Benchmark it first."
-            )
+            unchecked = "The work is counted from the reference. A benchmark checks the result; a trace does not."
             answer.notes += [unchecked] * bool(answer.roofline)
             answer.reference = await self._beside(f"the reference of {case.name}", replace(job, reference=True))
         if case and self._request.compile:
