@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import gc
 import re
 import threading
 import warnings
+from collections.abc import Iterator
 
 _STRING_OR_COMMENT = re.compile(
     r"(\"{3}|'{3})(?:\\.|.)*?(?:\1|\Z)"  # an open triple quote runs to the end of the text
@@ -13,12 +16,25 @@ _STRING_OR_COMMENT = re.compile(
     r"|#[^\n]*",
     re.DOTALL,
 )
-_PARSING = threading.Lock()  # Python 3.11 has one count of the parser's depth for all threads, and fails if it is off
+_PARSING = threading.Lock()
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Python 3.11 fails a parse if another starts meanwhile, as a library's can while the collector runs finalizers."""
+    with _PARSING:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def parse(text: str) -> ast.Module | None:
     try:
-        with _PARSING, warnings.catch_warnings():
+        with _uninterrupted(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -27,13 +43,13 @@ def parse(text: str) -> ast.Module | None:
 
 def statement_nodes(text: str) -> list[ast.stmt]:
     """Raises as `ast.parse` does."""
-    with _PARSING:
+    with _uninterrupted():
         return ast.parse(text).body
 
 
 def expression_node(text: str) -> ast.expr:
     """Raises as `ast.parse` does."""
-    with _PARSING:
+    with _uninterrupted():
         return ast.parse(text, mode="eval").body
 
 
