@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from rooflens.model.response import CancelResponse, QueueResponse, Response
 from rooflens.service.requests import BenchRequest, TargetRequest
 
 QUEUE = "rooflens.queue"
+
+log = logging.getLogger(__name__)
 
 
 class BenchQueue:
@@ -155,5 +158,9 @@ class BenchQueue:
         try:
             return await self._commands.bench(wanted.arguments, wanted.buffers)
         except CannotRun as error:
-            self._tools.messages.complain(str(error))
-            return Response(error=str(error))
+            message = str(error)
+        except Exception as error:  # no request is waiting to be told, and the rest of the queue must go on
+            log.exception("A queued benchmark failed.")
+            message = f"Rooflens failed on {wanted.kernel}: {error!r}. Benchmark it again. The log has the traceback."
+        self._tools.messages.complain(message)
+        return Response(error=message)

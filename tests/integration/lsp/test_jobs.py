@@ -14,11 +14,11 @@ WITH_EXTENSION = {**VSCODE_LIKE, "experimental": {"rooflens/jobs": True, "roofle
 
 
 def three_kernels(version):
-    """Each hangs while there is a file of its name."""
+    """Each hangs while there is a file of its name. Versions differ in their inputs, so none is another's baseline."""
     return source(
         "".join(
-            f"@rooflens.benchmark(args=tuple, {QUICK})\n"
-            f"def {name}():\n    while os.path.exists('{name}'): time.sleep(0.02)\n    return {version}\n"
+            f"@rooflens.benchmark(args=lambda: (randn({version + 1}),), {QUICK})\n"
+            f"def {name}(x):\n    while os.path.exists('{name}'): time.sleep(0.02)\n    return x + 1\n"
             for name in "abc"
         )
     )
@@ -68,6 +68,25 @@ def test_stopping_one_kernel_leaves_the_others_to_run(connect, tmp_path):
         expected = {"a": None, "b": "unchecked", "c": "stale" if how == "the workspace" else "unchecked"}
         wait_for(lambda: states(client) == expected and not jobs(client))  # noqa: B023
     assert client.answer("cancel")["cancelled"] == 0
+
+
+FAILS_ON_B = """
+import sys
+if "serve" in sys.orig_argv:
+    from rooflens.service import selection
+    real = selection.open_file
+    selection.open_file = lambda subject, context: 1 / 0 if subject.kernel == "b" else real(subject, context)
+"""
+
+
+def test_a_fault_of_our_own_in_the_queue_is_told_and_the_rest_run(connect, tmp_path, monkeypatch):
+    write(tmp_path, {"k.py": three_kernels(0), "site/sitecustomize.py": FAILS_ON_B})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    client = connect(capabilities=WITH_EXTENSION)
+    client.answer("queue", uri=(tmp_path / "k.py").as_uri())
+    wait_for(lambda: states(client) == {"a": "unchecked", "b": None, "c": "unchecked"})
+    (told,) = client.received("window/showMessage")
+    assert told["message"].startswith("Rooflens failed on b: ZeroDivisionError")
 
 
 def test_a_regression_fits_a_double_click_runs_once_and_an_edit_is_not_accepted(connect, home, tmp_path):
