@@ -57,12 +57,13 @@ def test_a_script_is_profiled_by_its_steps_and_its_top_op_runs_as_a_benchmark(be
         assert {(at.path, "F.gelu" in lines[at.line - 1]) for each in found for at in each.locations} == {
             (str(tmp_path / "model.py"), True)
         }
-    assert "aten::cumsum" in {
-        each.name for each in bench.handle(AnalyzeRequest, file=answer.report, whole=True).operations
-    }
     again = bench.handle(AnalyzeRequest, file=Path(answer.report), extract=1)
     assert again.operations == operations and operations[0].name in again.benchmark.source
     assert bench(again.benchmark.source).correct
+    # Last, since its further ops may measure further ceilings, which can raise the roofs above.
+    assert "aten::cumsum" in {
+        each.name for each in bench.handle(AnalyzeRequest, file=answer.report, whole=True).operations
+    }
 
 
 INFERENCE = """

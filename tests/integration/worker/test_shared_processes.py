@@ -71,7 +71,7 @@ def test_an_edited_sweep_is_compared_and_searched_in_shared_processes(bench, pro
     bench.printed = ""
     results = bench.all(sweep("time.sleep(0.002); assert x.abs().max() < 50"), check="normal")
     assert all(each.is_slower and each.comparison.method == "paired" and each.trials.ran for each in results)
-    assert not any("ceilings" in stage for stage in bench.stages)
+    assert not any("device's ceilings" in stage for stage in bench.stages)
     assert len(processes()) == 3  # the first point, the rest, and the pairs
 
 
