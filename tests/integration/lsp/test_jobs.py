@@ -62,7 +62,9 @@ def test_stopping_one_kernel_leaves_the_others_to_run(connect, tmp_path):
             lambda: jobs(client) == {"a": ("running", "local"), "b": ("queued", "local"), "c": ("queued", "local")}
         )
         if how == "the workspace":
-            wait_for(lambda: client.titles(path)[1::2] == ["Running… click to cancel", *["Queued… click to cancel"] * 2])
+            wait_for(
+                lambda: client.titles(path)[1::2] == ["Running… click to cancel", *["Queued… click to cancel"] * 2]
+            )
             assert client.answer("cancel", uri=uri, kernel="c")["cancelled"] == 1
         assert client.answer("cancel", uri=uri, kernel="a")["cancelled"] == 1
         expected = {"a": None, "b": "unchecked", "c": "stale" if how == "the workspace" else "unchecked"}
