@@ -60,7 +60,7 @@ def test_a_script_is_profiled_by_its_steps_and_its_top_op_runs_as_a_benchmark(be
     again = bench.handle(AnalyzeRequest, file=Path(answer.report), extract=1)
     assert again.operations == operations and operations[0].name in again.benchmark.source
     assert bench(again.benchmark.source).correct
-    # Last, since its further ops may measure further ceilings, which can raise the roofs above.
+    # This comes last: set-up ops may need new ceilings, which would change the roofs that were just compared.
     assert "aten::cumsum" in {
         each.name for each in bench.handle(AnalyzeRequest, file=answer.report, whole=True).operations
     }

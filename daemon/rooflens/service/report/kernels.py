@@ -25,7 +25,7 @@ class KernelCollector:
     warnings: list[str]
     buffers: dict[str, str] = field(default_factory=dict)  # unsaved text, by path
     targets: Collection[str] = ()  # empty means all targets
-    _read: dict[tuple[Path, str], list[TargetResults]] = field(default_factory=dict)  # by file and kernel
+    _all_results: dict[tuple[Path, str], list[TargetResults]] = field(default_factory=dict)  # listed or not
 
     def of_files(self, paths: Iterable[Path]) -> list[KernelEntry]:
         return [listed for path in paths for listed in self.of_file(path)]
@@ -40,14 +40,14 @@ class KernelCollector:
             own = [batch for batch in batches if batch.runs[0].point.kernel == kernel.id]
             fingerprint = partial(fingerprints.of, kernel)
             measured = [_measured(each, each.edit_since(text, fingerprint, self._text)) for each in own]
-            self._read[path, kernel.id] = measured
+            self._all_results[path, kernel.id] = measured
             if name in (None, kernel.id) or (not outline.kernel(name or "") and name in _aliases(kernel, own)):
                 found.append(KernelEntry(path, kernel.id, kernel.line, measured))
         return found
 
     def withdraw_outdated_rankings(self) -> None:
         """After the last file, since variants may be in several."""
-        every = [each for measured in self._read.values() for each in measured]
+        every = [each for measured in self._all_results.values() for each in measured]
         current = CurrentRankings(result for each in every if not each.stale for result in each.results)
         for each in every:
             each.results = current.withdraw_others(each.results)

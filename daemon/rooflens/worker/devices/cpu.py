@@ -48,7 +48,7 @@ class CpuDevice(Device):
     def activate(self) -> None:
         # Whether glibc returns a freed tensor's pages to the system depends on what happens to lie
         # beside it in the heap. Left to chance, the same five-op softmax takes 0.6 ms or 4 ms.
-        if sys.platform == "linux" and not heap.is_tuned(os.environ):
+        if sys.platform == "linux" and not heap.is_tuned_by_user(os.environ):
             with contextlib.suppress(AttributeError):
                 mallopt = ctypes.CDLL(None).mallopt
                 mallopt(_M_MMAP_THRESHOLD, heap.MMAP_THRESHOLD)

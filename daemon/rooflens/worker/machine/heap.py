@@ -11,13 +11,13 @@ from rooflens.worker.machine.processor import read_text
 MMAP_THRESHOLD, TRIM_THRESHOLD = 32 << 20, 1 << 30  # the first is the largest that glibc takes
 
 
-def is_tuned(env: Mapping[str, str]) -> bool:
+def is_tuned_by_user(env: Mapping[str, str]) -> bool:
     return any(key.startswith("MALLOC_") or key == "GLIBC_TUNABLES" for key in env)
 
 
 def profiling_variables(env: Mapping[str, str]) -> dict[str, str]:
     """With glibc's caches of small blocks, a profiler's records lodge between freed tensors, and the heap grows."""
-    if is_tuned(env) or platform.libc_ver()[0] != "glibc":
+    if is_tuned_by_user(env) or platform.libc_ver()[0] != "glibc":
         return {}
     settings = {"tcache_count": 0, "mxfast": 0, "mmap_threshold": MMAP_THRESHOLD, "trim_threshold": TRIM_THRESHOLD}
     return {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in settings.items())}
