@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -61,6 +62,20 @@ def test_a_lens_fits_with_the_gravest_first_and_its_hint_adds_to_it(results, sta
 
     said = hint(results, lens, HINT_COLUMNS)
     assert len(said) <= HINT_COLUMNS and not set(said.split(SEPARATOR)) & set(lens.split(SEPARATOR))
+
+
+@pytest.mark.parametrize("doubt", [{}, {"stable": False}, {"disturbed": True}], ids=str)
+@pytest.mark.parametrize("method", ["paired", "stored"])
+def test_a_slower_kernel_is_still_called_correct_when_its_time_is_in_doubt(doubt, method):
+    slower = replace(
+        GOOD,
+        speedup_vs_ref=0.0311,
+        comparison=Comparison("slower", 1.33, method, 1.3, 1.4, 3),
+        baseline=Baseline("best", 830),
+        conditions=replace(GOOD.conditions, **doubt),
+    )
+    lens = fit(parts([slower], stale=False, names_target=False, room=92), 92)
+    assert lens.startswith("⚠ 33% slower") and "correct" in lens.split(SEPARATOR)
 
 
 def test_the_hover_opens_with_the_answer_the_baseline_and_the_next_step_and_repeats_no_diagnostic():
