@@ -78,6 +78,15 @@ def test_a_slowdown_is_found_wherever_it_is(bench, tmp_path, edit):
     assert 1.5 < result.comparison.low <= result.comparison.ratio <= result.comparison.high
 
 
+def test_the_collector_runs_in_a_forked_process_and_in_a_versions_own(bench, tmp_path):
+    body = "spin(int(os.environ['US'])); assert gc.isenabled(); return x + x"
+    for version in same_file(body, SPIN + "import gc; os.environ['US'] = '{}'"):
+        write(tmp_path, version)
+        result = run(bench)
+        assert result.status == "ok", result.message
+    assert verdict(result) == SLOWER
+
+
 @pytest.mark.parametrize("edit", list(EDITS)[:8])
 def test_against_a_git_ref_with_the_work_tree_untouched(bench, tmp_path, edit):
     before, after = EDITS[edit]

@@ -20,7 +20,8 @@ from rooflens.worker.protocol import Activity, BenchJob, Emit, Failed, Stage
 
 _PROGRAM = (
     "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
-    "from rooflens.worker.pairing.subprocess_version import serve; serve(int(sys.argv[2]))"
+    "from rooflens.worker.common.collector import import_frozen; "
+    "import_frozen('rooflens.worker.pairing.subprocess_version').serve(int(sys.argv[2]))"
 )
 _EXCLUSIVE_MODE = (
     "Each version needs a process of its own, and the GPU is in exclusive-process compute mode, which admits only one. "

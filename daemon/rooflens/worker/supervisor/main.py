@@ -17,6 +17,7 @@ from typing import cast
 
 from rooflens.worker import build_locks, protocol
 from rooflens.worker.common import working_folder
+from rooflens.worker.common.collector import import_frozen
 from rooflens.worker.failures import SetupError, frames_in_dump
 from rooflens.worker.file_cache.receiving import JobFiles, TransferCancelled
 from rooflens.worker.protocol import transfer
@@ -64,7 +65,7 @@ class Supervisor:
     def _load_torch(self) -> None:
         importlib.invalidate_caches()
         try:
-            import torch
+            torch = import_frozen("torch")
         except Exception as error:
             self._send(protocol.Failed(_torch_advice(error), setup=True))
             return

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import glob
 import os
 import signal
@@ -12,6 +11,7 @@ import sys
 import traceback
 
 from rooflens.worker import protocol
+from rooflens.worker.common.collector import import_frozen
 from rooflens.worker.environment import torch_files
 from rooflens.worker.pipes import LineReader, write_all
 from rooflens.worker.supervisor import job_process
@@ -19,7 +19,7 @@ from rooflens.worker.supervisor.descendants import Descendants
 
 _SPARE_PROGRAM = (
     "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
-    "import rooflens.worker.jobs.preload; "
+    "from rooflens.worker.common.collector import import_frozen; import_frozen('rooflens.worker.jobs.preload'); "
     "from rooflens.worker.supervisor.job_process import main; main(*map(int, sys.argv[2:]))"
 )
 _GPU_DEVICE_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg", "/dev/dri", "/dev/nvgpu", "/dev/nvhost")
@@ -125,9 +125,7 @@ class ProcessFactory:
         self._fork = True
 
     def preload(self) -> None:
-        from rooflens.worker.jobs import preload  # noqa: F401  imported once here, not in every fork
-
-        gc.freeze()  # a collection in a fork would otherwise copy every page of torch's objects
+        import_frozen("rooflens.worker.jobs.preload")  # once here, not in every fork
         self._packages = _package_stamps()
         self._fork = sys.platform == "linux" and "ROOFLENS_NO_FORK" not in os.environ and not _touched_gpu()
         self.prepare()
