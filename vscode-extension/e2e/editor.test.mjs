@@ -166,7 +166,6 @@ test("a slowdown in an imported function is a warning until it is accepted", asy
   const editor = await openEditor({
     files: { "k.py": NORM, "ops.py": OPS, "it's bare/python": `#!/bin/sh\nexec "${python}" -I -S "$@"\n` },
     machine: { "rooflens.serverCommand": ["/bin/sh", "-c", `echo $$ >> "$HOME/servers"; exec "${python}" -m rooflens serve`] },
-    environment: { OMP_NUM_THREADS: "1" }, // or the editor's own work could disturb the run, which then has no roofline
     user: { "rooflens.benchOnSave": true, "workbench.editor.enablePreview": false, "terminal.integrated.gpuAcceleration": "off" },
   });
   t.after(editor.close);

@@ -56,6 +56,6 @@ test("a KernelBench solution is given its problem and sizes once, and then takes
     }
     await editor.lens(/stale/).waitFor();
     await editor.clickBenchmark(0);
-    await editor.lens(/^correct.*×\storch/).waitFor();
+    await editor.lens(/^correct\s·\s[\d.]+\s[µm]s/).waitFor();
   });
 });

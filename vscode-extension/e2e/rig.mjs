@@ -63,7 +63,14 @@ export async function openEditor({ files, machine = {}, user = {}, extensions = 
   const node = path.join(codeServer, "bin/node");
   const entry = path.join(codeServer, "share/code-server/out/node/entry.js");
   const common = [entry, "--user-data-dir", path.join(home, "data"), "--extensions-dir", path.join(home, "extensions")];
-  const env = { ...process.env, HOME: home, ROOFLENS_HOME: path.join(home, "state"), EXTENSIONS_GALLERY: "{}", ...environment };
+  const env = {
+    ...process.env,
+    HOME: home,
+    ROOFLENS_HOME: path.join(home, "state"),
+    EXTENSIONS_GALLERY: "{}",
+    OMP_NUM_THREADS: "1", // or the editor's own work could disturb a run, which then has no roofline
+    ...environment,
+  };
   const install = (into) => execFileSync(node, [...common.slice(0, -1), into, "--install-extension", vsix], { env });
   if (Object.keys(extensions).length) {
     install(path.join(home, "extensions")); // which also registers the others

@@ -22,7 +22,7 @@ def by_rows(x):
 
 test("two variants are ranked from a lens", async (t) => {
   const view = { viewport: { width: 1440, height: 900 } };
-  const editor = await openEditor({ files: { "softmax.py": VARIANTS }, machine: { "rooflens.python": python }, environment: { OMP_NUM_THREADS: "1" }, view });
+  const editor = await openEditor({ files: { "softmax.py": VARIANTS }, machine: { "rooflens.python": python }, view });
   t.after(editor.close);
   const step = stepsOf(t, editor);
 
