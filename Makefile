@@ -4,7 +4,7 @@ VENV := .venv/installed
 NODE_MODULES := vscode-extension/node_modules/.package-lock.json
 NPM := npm --prefix vscode-extension
 
-.PHONY: demo test all-tools python-test-tools test-fast lint test-python test-editor vsix editor benchmarks screenshot gpu-check
+.PHONY: demo test all-tools python-test-tools compilers test-fast lint test-python test-editor vsix editor benchmarks screenshot gpu-check
 
 demo: $(VENV)
 	$(BIN)/rooflens bench examples
@@ -12,7 +12,7 @@ demo: $(VENV)
 # pip keeps one core busy for minutes, so the rest is installed beside it.
 test:
 	$(MAKE) --jobs=2 $(VENV) all-tools $(NODE_MODULES)
-	$(MAKE) --jobs=2 lint vsix
+	$(MAKE) --jobs=3 lint vsix compilers
 	$(MAKE) --assume-old=vsix test-python test-editor
 
 # In sequence, since install-servers.sh and install-editor.sh both take apt's lock.
@@ -24,6 +24,10 @@ python-test-tools:
 	scripts/install-nsight.sh
 	scripts/install-pythons.sh
 	scripts/install-terminal-editors.sh
+
+compilers: $(VENV)
+	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*' 'nvidia-cuda-cccl==13.*'
+	scripts/install-cute.sh
 
 lint: $(VENV) $(NODE_MODULES)
 	$(BIN)/ruff check .
@@ -38,9 +42,7 @@ test-fast: $(VENV)
 
 # More processes than CI has cores, since jobs wait for one another at the device's lock. One thread for each,
 # since torch's threads spin while they wait for a core. The editor's tests run with all of them.
-test-python: $(VENV) python-test-tools
-	command -v nvcc >/dev/null || [ "$$(uname)" != Linux ] || $(BIN)/pip install --quiet 'nvidia-cuda-nvcc==13.*' 'nvidia-cuda-cccl==13.*'
-	scripts/install-cute.sh
+test-python: $(VENV) python-test-tools compilers
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --ignore tests/gpu -n 3 --dist loadfile
 
 test-editor: $(VENV) vsix editor
