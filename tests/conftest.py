@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import json
 import signal
 import subprocess
@@ -18,6 +19,21 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores SIGINT, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Garbage collection would search torch and every parsed test file again and again, now and in each test."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its frozen objects as leaks
 
 
 @pytest.hookimpl(tryfirst=True)

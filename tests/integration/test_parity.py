@@ -84,44 +84,60 @@ def fronts(cli, connect, homes, tmp_path, monkeypatch):
     return through_cli, connect(settings=None).answer, through_api
 
 
-@pytest.mark.parametrize(
-    ("path", "fields", "outcome"),
-    [
-        ("right.py::k", {}, "ok"),
-        ("wrong.py", {"device": "cpu", "timeout": 100}, "wrong"),
-        ("raises.py", {}, "error"),
-        ("broken.py", {}, "error"),
-        ("swept.py", {"sweep": ["n=8,1K"]}, "ok"),
-        ("solution.py", {"problem": "problem.py", "sweep": ["rows=2"]}, "wrong"),
-        ("missing.py", {}, "There is no file"),
-        ("plain.py", {}, "has no kernels"),
-        ("right.py::other", {}, "has no kernel 'other'"),
-        ("undefined.py", {}, "No kernel ran"),
-        ("solution.py", {}, "no problem to check"),
-        ("right.py", {"timeout": -1}, "Correct --timeout"),
-        ("right.py", {"check": "deep"}, "Correct --check"),
-        ("right.py", {"device": "cuda:7"}, "There is no device"),
-        ("right.py", {"target": ["nowhere"]}, "nowhere"),
-        ("right.py", {"against": "main"}, "no git repository"),
-        ("right.py", {"compare": "{}/notes.json"}, "holds no benchmark results"),
-        ("right.py", {"sweep": ["n"]}, "is not KEY=VALUE"),
-        ("right.py", {"sweep": ["n=1"]}, "had no effect"),
-    ],
-    ids=str,
-)
-def test_bench(fronts, homes, tmp_path, path, fields, outcome):
+RUNS = [
+    ("right.py::k", {}, "ok"),
+    ("wrong.py", {"device": "cpu", "timeout": 100}, "wrong"),
+    ("raises.py", {}, "error"),
+    ("broken.py", {}, "error"),
+    ("swept.py", {"sweep": ["n=8,1K"]}, "ok"),
+    ("solution.py", {"problem": "problem.py", "sweep": ["rows=2"]}, "wrong"),
+]
+REFUSALS = [
+    ("missing.py", {}, "There is no file"),
+    ("plain.py", {}, "has no kernels"),
+    ("right.py::other", {}, "has no kernel 'other'"),
+    ("undefined.py", {}, "No kernel ran"),
+    ("solution.py", {}, "no problem to check"),
+    ("right.py", {"timeout": -1}, "Correct --timeout"),
+    ("right.py", {"check": "deep"}, "Correct --check"),
+    ("right.py", {"device": "cuda:7"}, "There is no device"),
+    ("right.py", {"target": ["nowhere"]}, "nowhere"),
+    ("right.py", {"against": "main"}, "no git repository"),
+    ("right.py", {"compare": "{}/notes.json"}, "holds no benchmark results"),
+    ("right.py", {"sweep": ["n"]}, "is not KEY=VALUE"),
+    ("right.py", {"sweep": ["n=1"]}, "had no effect"),
+]
+
+
+@pytest.fixture
+def assert_alike(fronts, homes, tmp_path):
     cli, lsp, api = fronts
-    fields = {name: value.format(tmp_path) if type(value) is str else value for name, value in fields.items()}
-    file, _, name = path.partition("::")
-    documents = [
-        cli("bench", path, *flags(fields)),
-        lsp("bench", uri=(tmp_path / file).as_uri(), kernel=name or None, **fields),
-        api(path, **fields),
-    ]
-    assert outcome in (documents[0]["error"] or documents[0]["results"][0]["status"])
-    for document, home in zip(documents, ("cli", "lsp", "api")):
-        document["error"] = document["error"] and document["error"].replace(f"{homes}/{home}/", "")
-    assert steady(documents[0]) == steady(documents[1]) == steady(documents[2])
+
+    def check(path, fields, outcome):
+        fields = {name: value.format(tmp_path) if type(value) is str else value for name, value in fields.items()}
+        file, _, name = path.partition("::")
+        documents = [
+            cli("bench", path, *flags(fields)),
+            lsp("bench", uri=(tmp_path / file).as_uri(), kernel=name or None, **fields),
+            api(path, **fields),
+        ]
+        assert outcome in (documents[0]["error"] or documents[0]["results"][0]["status"])
+        for document, home in zip(documents, ("cli", "lsp", "api")):
+            document["error"] = document["error"] and document["error"].replace(f"{homes}/{home}/", "")
+        assert steady(documents[0]) == steady(documents[1]) == steady(documents[2])
+
+    return check
+
+
+@pytest.mark.parametrize(("path", "fields", "outcome"), RUNS, ids=str)
+def test_bench(assert_alike, path, fields, outcome):
+    assert_alike(path, fields, outcome)
+
+
+def test_refused_benchmarks(assert_alike):
+    """They leave no history, so one server answers them all."""
+    for case in REFUSALS:
+        assert_alike(*case)
 
 
 def test_the_commands_that_the_api_does_not_have(fronts, tmp_path):
