@@ -13,6 +13,7 @@ from rigs.lsp import Client
 from rigs.service import Bench
 from rigs.targets import Slurm, Sshd, bare_python
 from rooflens.targets.pool import Pool
+from rooflens.worker.common import collector
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,12 +25,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Garbage collection would search torch and every parsed test file again and again, now and in each test."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
+    with collector.paused():
+        collected = yield
         gc.freeze()
-        gc.enable()
+    return collected
 
 
 def pytest_unconfigure():

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import gc
 import re
 import threading
 import warnings
 from collections.abc import Iterator
+
+from rooflens.worker.common import collector
 
 _STRING_OR_COMMENT = re.compile(
     r"(\"{3}|'{3})(?:\\.|.)*?(?:\1|\Z)"  # an open triple quote runs to the end of the text
@@ -22,14 +23,8 @@ _PARSING = threading.Lock()
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Python 3.11 fails a parse if another starts meanwhile, as a library's can while the collector runs finalizers."""
-    with _PARSING:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()
+    with _PARSING, collector.paused():
+        yield
 
 
 def parse(text: str) -> ast.Module | None:

@@ -1,10 +1,23 @@
-"""Keeps Python's garbage collector away from torch's own objects."""
+"""Pauses Python's garbage collector, and keeps it away from large modules."""
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
+from collections.abc import Iterator
 from types import ModuleType
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def import_frozen(name: str) -> ModuleType:
@@ -13,12 +26,7 @@ def import_frozen(name: str) -> ModuleType:
     Collecting during the import takes a sixth of its time and frees almost nothing. A collection in a fork would copy
     every page of torch's objects.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with paused():
         module = importlib.import_module(name)
         gc.freeze()
-        return module
-    finally:
-        if was_enabled:
-            gc.enable()
+    return module
